@@ -1,0 +1,1 @@
+"""Bytes to values. Internal: nothing here knows of graphs."""
