@@ -49,7 +49,8 @@ def decode_image(
     samples = samples[top:bottom, left:right]
     if samples.size == 0:
         return np.empty((*samples.shape[:2], channels), dtype)
-    return np.require(convert(Raster(samples, space, white), color, dtype), requirements="CW")
+    image = convert(Raster(samples, space, white), color, dtype)
+    return np.require(image, requirements=("C_CONTIGUOUS", "WRITEABLE"))
 
 
 def _open(data: np.ndarray) -> ImageFile:

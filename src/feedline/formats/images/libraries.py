@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image, ImageFile
 
-from feedline.formats.images.errors import ImageError, refused, truncated
+from feedline.formats.images.errors import ImageError, refused
 from feedline.formats.images.header import ColorMode
 from feedline.formats.images.raster import Raster, full_intensity
 
@@ -46,24 +46,10 @@ def pillow_errors(format: str) -> Iterator[None]:
         raise refused(format, str(error)) from error
 
 
-class _StrictStream(io.BytesIO):
-    """Fails at its end, so a host program's LOAD_TRUNCATED_IMAGES cannot hide missing data."""
-
-    def __init__(self, format: str, content: bytes) -> None:
-        super().__init__(content)
-        self._format = format
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        chunk = super().read(size)
-        if size and not chunk:
-            raise truncated(self._format)
-        return chunk
-
-
 def decode_with_pillow(format: str, content: bytes, plugin: type[ImageFile.ImageFile]) -> Raster:
     """Takes the plugin class because `Image.open` would apply Pillow's own pixel limit."""
     with pillow_errors(format):
-        file = plugin(_StrictStream(format, content))
+        file = plugin(io.BytesIO(content))
         # Arithmetic-coded JPEG data cannot be fed in pieces.
         file.decodermaxblock = len(content)
         file.load()

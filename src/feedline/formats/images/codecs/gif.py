@@ -5,7 +5,7 @@ import struct
 
 from PIL.GifImagePlugin import GifImageFile
 
-from feedline.formats.images.errors import corrupt
+from feedline.formats.images.errors import corrupt, truncated
 from feedline.formats.images.header import ColorMode, ImageHeader
 from feedline.formats.images.image_file import ImageFile
 from feedline.formats.images.libraries import decode_with_pillow
@@ -15,6 +15,14 @@ _EXTENSION, _FRAME, _TRAILER = b"!,;"
 _GRAPHIC_CONTROL = 0xF9
 _DISPOSAL_BITS = 0b11100
 _HAS_PALETTE = 0x80
+
+
+class _StrictGif(GifImageFile):
+    def load_read(self, size: int) -> bytes:
+        # A host program that sets LOAD_TRUNCATED_IMAGES would otherwise get a partial frame.
+        if self.fp and (chunk := self.fp.read(size)):
+            return chunk
+        raise truncated("GIF")
 
 
 class GifFile(ImageFile):
@@ -50,7 +58,7 @@ class GifFile(ImageFile):
         struct.pack_into("<HH", content, 6, self.header.width, self.header.height)
         for position in self._control_flag_positions:
             content[position] &= ~_DISPOSAL_BITS
-        raster = decode_with_pillow(self.format, bytes(content), GifImageFile)
+        raster = decode_with_pillow(self.format, bytes(content), _StrictGif)
         if raster.space == "GRAY":
             return Raster(raster.samples.repeat(3, axis=2), "RGB", raster.white)
         return raster

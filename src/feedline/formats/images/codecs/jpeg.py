@@ -90,7 +90,7 @@ class JpegFile(ImageFile):
                     self.content[:field] + struct.pack(">H", height) + self.content[field + 2 :]
                 )
                 return height
-        return 0
+        raise truncated(self.format)
 
     def _restore_ending(self) -> None:
         """Drop trailing bytes, or add the end-of-image marker if nothing else is missing."""
