@@ -1,0 +1,1 @@
+"""What compiled kernels are made with: the decorators, raw memory access and vectors."""
