@@ -1,0 +1,1 @@
+"""The operator schema and registry, then the operators by domain."""

@@ -1,0 +1,47 @@
+"""What an operator may know about the iteration it runs in."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from feedline.storage.pool import BufferPool
+from feedline.storage.tensor_list import TensorList
+
+DEFAULT_MAX_IMAGE_PIXELS = 1 << 28
+
+
+class Dataset(NamedTuple):
+    """The numbers that decide how long an epoch is."""
+
+    size: int
+    shard_count: int
+
+
+class Tick(NamedTuple):
+    """Which batch an iteration makes. Every draw and every reader's position follow from it."""
+
+    epoch: int = 0
+    step: int = 0
+    size: int = 1
+    offset: int = 0
+    """How many samples came before, in all epochs."""
+    dataset: Dataset | None = None
+    """Readers of such a dataset follow `epoch` and `start`. Others follow `offset`."""
+    start: int = 0
+    """How many samples came before in this epoch."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What lasts as long as the pipeline."""
+
+    batch_size: int = 1
+    pool: BufferPool = field(default_factory=BufferPool)
+    max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
+
+
+class Context(NamedTuple):
+    tick: Tick
+    resources: Resources
+    fed: Mapping[str, Sequence[TensorList]]
+    """The outputs of each external source, by the node's name."""

@@ -1,0 +1,37 @@
+"""Conversion between element types: round halves away from zero, then saturate."""
+
+import numpy as np
+
+_PAST_A_TIE = 1 + 2.0**-40  # moves a tie outward, and no other float32 across one
+
+
+def round_half_away(values: np.ndarray) -> np.ndarray:
+    whole = np.trunc(values)
+    return whole + np.trunc((values - whole) * 2)
+
+
+def convert(values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Write `values` into `out`, and return it. NaN becomes 0 in an integer type."""
+    source, target = values.dtype, out.dtype
+    with np.errstate(all="ignore"):
+        if target == np.float16 and source not in (np.float16, np.float64):
+            values = values.astype(np.float64) * _PAST_A_TIE
+        elif target.kind == "b" and source.kind == "f":
+            values = np.abs(values) >= 0.5
+        elif target.kind in "iu" and source.kind == "f":
+            return _round_to_integers(values, out)
+        elif target.kind in "iu" and not np.can_cast(source, target):
+            ours, theirs = np.iinfo(source), np.iinfo(target)
+            values = np.clip(values, max(ours.min, theirs.min), min(ours.max, theirs.max))
+        np.copyto(out, values, casting="unsafe")
+    return out
+
+
+def _round_to_integers(values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    limits = np.iinfo(out.dtype)
+    work = np.promote_types(values.dtype, np.float32 if limits.bits <= 16 else np.float64)
+    bounded = np.clip(np.nan_to_num(values).astype(work), limits.min, limits.max)
+    np.copyto(out, round_half_away(bounded), casting="unsafe")
+    if limits.bits == 64:  # the largest value is no float64, and overflows as one
+        out[bounded >= float(limits.max)] = limits.max
+    return out

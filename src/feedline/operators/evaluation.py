@@ -1,0 +1,52 @@
+"""Running one primitive the plain way, on one thread."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from feedline.ir.errors import SampleError
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Operator, Sample, SampleOperator
+from feedline.operators.context import Context
+from feedline.storage.tensor_list import TensorList
+
+
+def evaluate(
+    operator: Operator, context: Context, operands: Sequence[TensorList]
+) -> Sequence[TensorList]:
+    if isinstance(operator, SampleOperator) and operator.by_sample:
+        results = [_one_sample(operator, context, operands, i) for i in range(context.tick.size)]
+        arrays = [np.asarray(each.array, order="C") for each in results]
+        return [TensorList._of(arrays, results[0].layout)]
+    return evaluate_batch(operator, context, operands)
+
+
+def evaluate_batch(
+    operator: Operator, context: Context, operands: Sequence[TensorList]
+) -> Sequence[TensorList]:
+    node = operator.node
+    count = len(node.inputs)
+    fed = dict(zip(node.arguments, operands[count:], strict=True)) if node.arguments else {}
+    results = operator.bind(context, fed).run_batch(*operands[:count])
+    return (results,) if isinstance(results, TensorList) else results
+
+
+def require_type(declared: TensorType, batch: TensorList) -> None:
+    """Blame the first sample that is not of the declared type."""
+    samples = batch._samples
+    shapes = [samples.shape[1:]] if isinstance(samples, np.ndarray) else batch.shape()
+    for shape in dict.fromkeys(shapes):
+        if not declared.admits(shape, batch.dtype.numpy, batch.layout()):
+            index = shapes.index(shape)
+            found = TensorType.of(batch.at(index), batch.layout())
+            raise SampleError(index, f"expected {declared}, but got {found}")
+
+
+def _one_sample(
+    operator: SampleOperator, context: Context, operands: Sequence[TensorList], index: int
+) -> Sample:
+    samples = [Sample(batch.at(index), batch.layout()) for batch in operands]
+    try:
+        return operator.run_sample(context, index, samples, np.empty)
+    except ValueError as error:
+        raise SampleError(index, str(error)) from None

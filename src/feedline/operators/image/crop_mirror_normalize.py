@@ -1,0 +1,53 @@
+from dataclasses import replace
+
+import numpy as np
+
+from feedline.ir.graph import Value
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.image.crop import PaddingCrop
+from feedline.operators.registry import derive
+from feedline.operators.sampling.fill import padded_channel_count
+from feedline.operators.sampling.geometric import register_geometric
+from feedline.operators.sampling.normalize import NormalizeArguments
+from feedline.operators.sampling.plan import mirror
+from feedline.operators.schema import PerSample, argument
+
+
+@register_geometric("crop_mirror_normalize")
+class CropMirrorNormalize(PaddingCrop, NormalizeArguments):
+    """Crop, mirror, compute `(x - mean) / std * scale + shift`, and reorder the axes.
+
+    Fill values are not normalized.
+    """
+
+    mirror: PerSample[bool] = argument(False, "Mirror left to right.")
+    pad_output: bool = argument(False, "Add channels of the fill value, up to a power of two.")
+
+    def check(self) -> None:
+        super().check()
+        self.checked_columns(None)
+
+    def infer(self, image: TensorType, *_: TensorType) -> TensorType:
+        result = self.normalized_type(super().infer(image))
+        if not (self.pad_output and result.layout and "C" in result.layout):
+            return result
+        channels, shape = result.extent("C"), list(result.shape)
+        count = padded_channel_count(channels.get_length()) if channels.is_static else None
+        axis = result.layout.index("C")
+        return replace(result, shape=PartialShape([*shape[:axis], count, *shape[axis + 1 :]]))
+
+    def plan(self, plans: np.ndarray, layout: str) -> None:
+        super().plan(plans, layout)
+        mirror(plans, layout.index("W"), self.column("mirror"))
+
+    def lower(self) -> Value | None:
+        node, names = self.node, NormalizeArguments.schema
+        fixed = {name: value for name, value in node.attributes.items() if name in names}
+        fed = {name: value for name, value in node.arguments.items() if name in names}
+        inside = self.inside()
+        if not self.pads:
+            window = PaddingCrop.infer(self, node.inputs[0].type)
+            inside = Value(inside.node.changed(types=(window,)))
+        normalized = derive(node, "normalize_channels", inside, arguments=fed, **fixed)
+        return self.filled(normalized, self.pad_output)

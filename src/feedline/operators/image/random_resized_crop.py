@@ -1,0 +1,35 @@
+from collections.abc import Mapping
+
+import numpy as np
+
+from feedline.ir.graph import Value
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.image.random_window import RandomWindow, draw_windows
+from feedline.operators.image.resampling import Resampling, stretch
+from feedline.operators.sampling.geometric import register_geometric
+from feedline.operators.schema import REQUIRED, Ints, argument
+
+
+@register_geometric("random_resized_crop")
+class RandomResizedCrop(RandomWindow, Resampling):
+    """Resize a window of random area, aspect and position to a fixed size."""
+
+    kernels = (draw_windows, stretch)
+
+    size: Ints = argument(REQUIRED, "The output's (height, width), or one side of both.", minimum=1)
+
+    def check(self) -> None:
+        self.check_window()
+        if len(self.size) not in (1, 2):
+            raise ValueError(f"'size' needs 1 or 2 values, not {len(self.size)}")
+
+    def extents(self, image: TensorType) -> Mapping[str, int]:
+        return {"H": self.size[0], "W": self.size[-1]}
+
+    def plan(self, plans: np.ndarray, layout: str) -> None:
+        self.draw_window(plans, layout)
+        axes = np.array([layout.index("H"), layout.index("W")])
+        self.stretch_to(plans, axes, np.array([[self.size[0], self.size[-1]]], np.float64))
+
+    def lower(self) -> Value | None:
+        return self.resampled()

@@ -1,0 +1,94 @@
+"""The filter arguments of every resize, and the plan that maps a region to a size."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from feedline.ir.element_type import DataType
+from feedline.ir.errors import SampleError
+from feedline.ir.graph import Value
+from feedline.ir.tensor_type import TensorType
+from feedline.native.jit import Float64Cube, Float64Table, Int64s, kernel
+from feedline.operators.base import require
+from feedline.operators.enums import Interpolation
+from feedline.operators.sampling.geometric import Geometric
+from feedline.operators.sampling.plan import (
+    FILTER,
+    FILTER_SUPPORT,
+    HIGH,
+    MAX_EXTENT,
+    ORIGIN,
+    RADIUS,
+    SIZE,
+    STEP,
+)
+from feedline.operators.schema import PerSample, argument
+
+_LINEAR = Interpolation.INTERP_LINEAR
+# A centre on the border of two pixels takes the later one, whatever rounding passes add.
+_NEAREST_NUDGE = 1e-7
+_NO_FAULT = -1
+
+
+@kernel()
+def stretch(
+    plans: Float64Cube,
+    axes: Int64s,
+    sizes: Float64Table,
+    shrinking_filters: Float64Table,
+    growing_filters: Float64Table,
+    antialias: bool,
+) -> int:
+    """Resample each plan's window, whose extent may be fractional or negative, to a size.
+
+    A table has a row for each sample, or one for all. Returns the first sample that can't be done.
+    """
+    for sample in range(len(plans)):
+        for number, axis in enumerate(axes):
+            row, size = plans[sample, axis], sizes[sample % len(sizes), number]
+            if not (size <= MAX_EXTENT and row[HIGH] > 0):
+                return sample
+            if not abs(row[ORIGIN]) + abs(row[SIZE]) <= MAX_EXTENT:
+                return sample
+            step = row[SIZE] / size
+            filters = shrinking_filters if abs(step) > 1 else growing_filters
+            kind = filters[sample % len(filters), 0]
+            widening = max(abs(step), 1.0) if antialias else 1.0
+            row[SIZE], row[STEP], row[FILTER] = size, step, kind
+            row[RADIUS] = FILTER_SUPPORT[int(kind)] * widening
+            if row[RADIUS] == 0:
+                row[ORIGIN] += _NEAREST_NUDGE
+    return _NO_FAULT
+
+
+class Resampling(Geometric):
+    hints = Geometric.hints | {"minibatch_size", "temp_buffer_hint"}
+
+    interp_type: PerSample[Interpolation] = argument(_LINEAR, "The filter.")
+    min_filter: PerSample[Interpolation] = argument(_LINEAR, "The filter of axes that shrink.")
+    mag_filter: PerSample[Interpolation] = argument(_LINEAR, "The filter of axes that grow.")
+    antialias: bool = argument(True, "Widen the filter where an axis shrinks.")
+    dtype: DataType | None = argument(None, "The output's element type, if not the input's.")
+
+    def infer(self, image: TensorType, *_: TensorType) -> Any:
+        return replace(super().infer(image), dtype=self.dtype or image.dtype)
+
+    def resampled(self) -> Value:
+        return self.sampled(self.node.inputs[0], dtype=self.dtype, resamples=True)
+
+    def stretch_to(self, plans: np.ndarray, axes: np.ndarray, sizes: np.ndarray) -> None:
+        filters = self._filters("min_filter"), self._filters("mag_filter")
+        fault = stretch(plans, axes, sizes, *filters, self.antialias)
+        if fault != _NO_FAULT and plans[fault, axes, HIGH].all():
+            raise SampleError(fault, f"the size or region is past the limit of {MAX_EXTENT}")
+        if fault != _NO_FAULT:
+            raise SampleError(fault, "an image with no pixels can't be resized")
+
+    def _filters(self, preferred: str) -> np.ndarray:
+        name = preferred if self.given(preferred) else "interp_type"
+        numbers = self.column(name)
+        if not self.known(name):
+            problem = f"{name!r} must be the number of an interpolation type"
+            require((numbers >= 0) & (numbers < len(Interpolation)), problem)
+        return numbers

@@ -1,0 +1,188 @@
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from feedline.ir.dimension import Dimension, DimensionLike
+from feedline.ir.element_type import DataType
+from feedline.ir.graph import Value
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.native.jit import Float64Cube, Float64s, Float64Table, Int64s, kernel, routine
+from feedline.operators.image.resampling import Resampling, stretch
+from feedline.operators.registry import derive
+from feedline.operators.sampling.geometric import register_geometric, spatial_axes
+from feedline.operators.sampling.plan import HIGH, MAX_EXTENT, ORIGIN, SIZE
+from feedline.operators.schema import Floats, PerSample, argument
+
+_MODES = ("default", "stretch", "not_larger", "not_smaller")
+_DEFAULT, _STRETCH, _NOT_LARGER, _NOT_SMALLER = range(len(_MODES))
+_SIDES = {"D": "resize_z", "H": "resize_y", "W": "resize_x"}
+_SIZE_ARGUMENTS = ("size", "resize_shorter", "resize_longer", *_SIDES.values())
+
+
+@routine
+def _common_scale(plan: Float64Table, axes: Int64s, wanted: Float64s, mode: int) -> float:
+    """The scale of the axes that have no size of their own."""
+    given, product, least, most = 0, 1.0, math.inf, 0.0
+    for number, axis in enumerate(axes):
+        if wanted[number] != 0 and plan[axis, SIZE] != 0:
+            scale = abs(wanted[number] / plan[axis, SIZE])
+            given, product = given + 1, product * scale
+            least, most = min(least, scale), max(most, scale)
+    if given == 0 or mode == _STRETCH:
+        return 1.0
+    if mode == _DEFAULT:
+        return product ** (1 / given)
+    return least if mode == _NOT_LARGER else most
+
+
+@kernel()
+def choose_sizes(
+    plans: Float64Cube,
+    axes: Int64s,
+    requests: Float64Table,
+    limits: Float64Table,
+    mode: int,
+    subpixel: bool,
+    sizes: Float64Table,
+) -> None:
+    """Fill `sizes` with whole extents, and adjust each plan's window to the rounding."""
+    keeps_aspect = mode in (_NOT_LARGER, _NOT_SMALLER)
+    for sample in range(len(plans)):
+        plan, wanted = plans[sample], requests[sample % len(requests)]
+        scale = _common_scale(plan, axes, wanted, mode)
+        if keeps_aspect:
+            for number, axis in enumerate(axes):
+                scale = min(scale, limits[0, number] / abs(plan[axis, SIZE]))
+        for number, axis in enumerate(axes):
+            row = plan[axis]
+            follows = keeps_aspect or wanted[number] == 0
+            exact = abs(row[SIZE]) * scale if follows else abs(wanted[number])
+            exact = float(np.float32(min(exact, limits[0, number])))
+            sizes[sample, number] = max(np.floor(exact + 0.5), 1.0)
+            growth = sizes[sample, number] / exact if subpixel and exact > 0 else 1.0
+            extent = row[SIZE] * (-growth if wanted[number] < 0 else growth)
+            row[ORIGIN] += (row[SIZE] - extent) / 2
+            row[SIZE] = extent
+
+
+@register_geometric("resize")
+class Resize(Resampling):
+    """Resample images, frames or volumes to a new size.
+
+    A size of 0 follows from the others and the mode. A negative size also flips the axis.
+    """
+
+    kernels = (choose_sizes, stretch)
+
+    size: PerSample[Floats | None] = argument(None, "The extents of the spatial axes, in order.")
+    resize_x: PerSample[float] = argument(0.0, "The width.")
+    resize_y: PerSample[float] = argument(0.0, "The height.")
+    resize_z: PerSample[float] = argument(0.0, "The depth of a volume.")
+    resize_shorter: PerSample[float] = argument(0.0, "The shortest side; the aspect is kept.")
+    resize_longer: PerSample[float] = argument(0.0, "The longest side; the aspect is kept.")
+    mode: str = argument(
+        "default",
+        "Missing extents scale like the given ones (default) or stay (stretch). The other two"
+        " modes keep the aspect, and fit the image in the size or the size in the image.",
+        choices=_MODES,
+    )
+    max_size: Floats = argument((math.inf,), "A limit on every extent, or on each.", minimum=0)
+    subpixel_scale: bool = argument(True, "Keep the exact scale where a size has to be rounded.")
+    roi_start: PerSample[Floats | None] = argument(None, "Where the region to resize begins.")
+    roi_end: PerSample[Floats | None] = argument(None, "Where it ends; before its start flips it.")
+    roi_relative: bool = argument(False, "Whether the region is in fractions of the input.")
+    save_attrs: bool = argument(False, "Also output the input's spatial extents.")
+
+    def check(self) -> None:
+        self.exclusive("size", "resize_shorter", "resize_longer", list(_SIDES.values()))
+        self.exclusive("mode", ["resize_shorter", "resize_longer"])
+        if not any(map(self.given, _SIZE_ARGUMENTS)):
+            raise ValueError(f"needs one of {', '.join(map(repr, _SIZE_ARGUMENTS))}")
+        if self.given("roi_start") != self.given("roi_end"):
+            raise ValueError("'roi_start' and 'roi_end' must be given together")
+
+    def output_count(self) -> int:
+        return 2 if self.save_attrs else 1
+
+    def infer(self, image: TensorType, *_: TensorType) -> Sequence[TensorType]:
+        resized = super().infer(image)
+        count = len(spatial_axes(resized.layout)) if resized.layout else None
+        return [resized, TensorType(DataType.INT32, PartialShape([count]), "")][
+            : self.output_count()
+        ]
+
+    def extents(self, image: TensorType) -> Mapping[str, DimensionLike]:
+        labels = [label for label in image.layout or "" if label in _SIDES]
+        if not self.known(*_SIZE_ARGUMENTS):
+            requests, mode = [0.0] * len(labels), _DEFAULT
+        else:
+            table, mode = self._requests(labels)
+            requests = np.abs(table[0]).tolist()
+        limits = self._limits(len(labels))[0].tolist()
+        return {
+            label: _extent_bounds(request, limit, mode, min(limits) < math.inf)
+            for label, request, limit in zip(labels, requests, limits, strict=True)
+        }
+
+    def plan(self, plans: np.ndarray, layout: str) -> None:
+        axes = np.array(spatial_axes(layout))
+        if self.given("roi_start"):
+            unit = plans[:, axes, HIGH] if self.roi_relative else 1
+            start = self._per_axis("roi_start", len(axes)) * unit
+            end = self._per_axis("roi_end", len(axes)) * unit
+            plans[:, axes, ORIGIN], plans[:, axes, SIZE] = start, end - start
+        requests, mode = self._requests([label for label in layout if label in _SIDES])
+        sizes = np.empty((len(plans), len(axes)))
+        limits = self._limits(len(axes))
+        choose_sizes(plans, axes, requests, limits, mode, self.subpixel_scale, sizes)
+        self.stretch_to(plans, axes, sizes)
+
+    def lower(self) -> Sequence[Value] | None:
+        if not self.save_attrs:
+            return [self.resampled()]
+        image = self.node.inputs[0]
+        # A flip's plan has the input's extents, with labels where the input has none.
+        labelled = derive(self.node, "flip.plan", self.whole(image), device="cpu")
+        extents = derive(self.node, "extents", labelled, dtype=DataType.INT32, labels="DHW")
+        return [self.resampled(), extents]
+
+    def _requests(self, labels: Sequence[str]) -> tuple[np.ndarray, int]:
+        """The wanted extents of these axes, and the mode in which to read them."""
+        mode = _MODES.index(self.mode)
+        readings = (
+            ("size", mode),
+            ("resize_shorter", _NOT_SMALLER),
+            ("resize_longer", _NOT_LARGER),
+        )
+        for name, reading in readings:
+            if self.given(name):
+                return self._per_axis(name, len(labels)), reading
+        if "D" not in labels and (self.resize_z or not self.known("resize_z")):
+            raise ValueError("'resize_z' needs a volume, with an axis D")
+        return np.hstack(np.broadcast_arrays(*(self.column(_SIDES[x]) for x in labels))), mode
+
+    def _limits(self, count: int) -> np.ndarray:
+        limits = self._per_axis("max_size", count)
+        return np.where(limits > 0, limits, math.inf) if self.given("max_size") else limits
+
+    def _per_axis(self, name: str, count: int) -> np.ndarray:
+        table = self.column(name)
+        if table.shape[1] not in (1, count):
+            raise ValueError(f"{name!r} has {table.shape[1]} values for {count} spatial axes")
+        return table.repeat(count // table.shape[1], 1)
+
+
+def _extent_bounds(request: float, limit: float, mode: int, any_limit: bool) -> Dimension:
+    def whole(size: float) -> int:
+        if size > MAX_EXTENT:
+            raise ValueError(f"the size {size:g} is past the limit of {MAX_EXTENT}")
+        return max(math.floor(float(np.float32(size)) + 0.5), 1)
+
+    if request and mode in (_DEFAULT, _STRETCH):
+        return Dimension(whole(min(request, limit)))
+    if request and mode == _NOT_LARGER:
+        return Dimension(1, whole(min(request, limit)))
+    least = whole(request) if mode == _NOT_SMALLER and not any_limit else 1
+    return Dimension(least, whole(limit) if limit <= MAX_EXTENT else -1)

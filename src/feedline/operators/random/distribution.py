@@ -1,0 +1,68 @@
+"""What the random number generators share: the output's shape and type."""
+
+import math
+from typing import ClassVar
+
+import numpy as np
+
+from feedline.ir.element_type import DataType
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Sample, SampleOperator
+from feedline.operators.conversion import convert
+from feedline.operators.random.draws import RandomOperator, fill_draws, unit_draws
+from feedline.operators.schema import Ints, PerSample, argument
+from feedline.operators.tensor.elementwise import is_tiny
+from feedline.storage.tensor_list import TensorList
+
+
+class Distribution(RandomOperator, SampleOperator):
+    arity = (0, 1)
+    kernels = (fill_draws,)
+    reads_data = False
+    default_type: ClassVar[DataType] = DataType.FLOAT
+    draws_per_value: ClassVar[int] = 1
+
+    shape: PerSample[Ints] = argument(
+        (), "The shape of each sample. An input, if there is one, gives its own.", minimum=0
+    )
+    dtype: DataType | None = argument(None, "The element type. Values round and saturate.")
+
+    def transform(self, draws: np.ndarray) -> np.ndarray:
+        """Turn each sample's row of draws in [0, 1) into its values."""
+        raise NotImplementedError
+
+    @property
+    def element(self) -> DataType:
+        return self.dtype or self.default_type
+
+    @property
+    def by_sample(self) -> bool:
+        return bool(self.node.inputs) or not is_tiny(self.node.types[0])
+
+    def check(self) -> None:
+        if self.node.inputs and self.given("shape"):
+            raise ValueError("'shape' can't be given together with an input")
+
+    def infer(self, like: TensorType | None = None) -> TensorType:
+        if like is not None:
+            return TensorType(self.element, like.shape, like.layout)
+        if self.known("shape"):
+            return TensorType(self.element, PartialShape(self.shape), "")
+        given = self.node.arguments["shape"].type.shape
+        rank = given.max_size if given.is_static else None
+        return TensorType(self.element, PartialShape.dynamic(rank), "")
+
+    def run(self, like: Sample | None = None) -> np.ndarray:
+        out = self.output(self.shape if like is None else like.array.shape, self.element.numpy)
+        self._fill(range(self.sample_index, self.sample_index + 1), out[np.newaxis])
+        return out
+
+    def run_batch(self) -> TensorList:
+        out = np.empty((self.context.tick.size, *self.shape), self.element.numpy)
+        self._fill(range(len(out)), out)
+        return TensorList._of(out)
+
+    def _fill(self, samples: range, out: np.ndarray) -> None:
+        draws = unit_draws(self.key(), samples, math.prod(out.shape[1:]) * self.draws_per_value)
+        convert(self.transform(draws).reshape(out.shape), out)

@@ -1,0 +1,1 @@
+"""The primitives that every crop, flip and resize is lowered to."""

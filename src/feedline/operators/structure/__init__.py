@@ -1,0 +1,1 @@
+"""Operators that only the compiler puts in a graph."""

@@ -1,0 +1,110 @@
+"""Python's operators on nodes, with C's integer rules and DALI's type promotion."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from feedline.ir.element_type import DataType
+from feedline.operators.registry import register
+from feedline.operators.schema import REQUIRED, argument
+from feedline.operators.tensor.elementwise import Elementwise
+
+
+def promote(left: np.dtype[Any], right: np.dtype[Any]) -> np.dtype[Any]:
+    if "b" in (left.kind, right.kind):
+        return right if left.kind == "b" else left
+    if left.kind == right.kind:
+        return left if left.itemsize >= right.itemsize else right
+    if "f" in (left.kind, right.kind):
+        return left if left.kind == "f" else right
+    signed, unsigned = (left, right) if left.kind == "i" else (right, left)
+    return np.dtype(f"i{min(8, max(signed.itemsize, 2 * unsigned.itemsize))}")
+
+
+def _remainder(left: np.ndarray, right: np.ndarray, out: np.ndarray, **options: Any) -> None:
+    if out.dtype.kind != "f" and not right.all():
+        raise ValueError("an integer is divided by zero")
+    np.fmod(left, right, out=out, **options)
+
+
+def _quotient(left: np.ndarray, right: np.ndarray, out: np.ndarray, **options: Any) -> None:
+    if out.dtype.kind == "f":
+        np.divide(left, right, out=out, **options)
+        return
+    # Without its remainder the dividend divides exactly, so the quotient goes toward zero.
+    _remainder(left, right, out, **options)
+    np.subtract(left, out, out=out, **options)
+    np.floor_divide(out, right, out=out, **options)
+
+
+def _power(base: np.ndarray, exponent: np.ndarray, out: np.ndarray, **options: Any) -> None:
+    if out.dtype.kind == "f":
+        np.power(base, exponent, out=out, **options)
+        return
+    np.power(base, np.maximum(exponent, 0), out=out, **options)
+    np.copyto(out, 0, where=exponent < 0)
+
+
+_COMPARISONS: dict[str, np.ufunc] = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+# Each function, with the kinds of promoted type that it takes.
+_FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
+    "+": (np.add, "iuf"),
+    "-": (np.subtract, "iuf"),
+    "*": (np.multiply, "biuf"),
+    "/": (np.divide, "iuf"),
+    "//": (_quotient, "iuf"),
+    "%": (_remainder, "iuf"),
+    "**": (_power, "iuf"),
+    "&": (np.bitwise_and, "biu"),
+    "|": (np.bitwise_or, "biu"),
+    "^": (np.bitwise_xor, "biu"),
+    "<<": (np.left_shift, "iu"),
+    ">>": (np.right_shift, "iu"),
+    "negate": (np.negative, "iuf"),
+    "abs": (np.absolute, "iuf"),
+    "invert": (np.invert, "biu"),
+}
+_UNARY = ("negate", "abs", "invert")
+
+
+@register("arithmetic", public=False)
+class Arithmetic(Elementwise):
+    arity = (1, 2)
+
+    function: str = argument(REQUIRED, "The operation.", choices=[*_FUNCTIONS, *_COMPARISONS])
+
+    def check(self) -> None:
+        if len(self.node.inputs) != (1 if self.function in _UNARY else 2):
+            raise ValueError(f"{self.function} has the wrong number of operands")
+
+    def result_type(self, *elements: DataType | None) -> DataType | None:
+        if DataType.FLOAT16 in elements:
+            raise ValueError("arithmetic does not take float16; cast it to FLOAT first")
+        if self.function in _COMPARISONS:
+            return DataType.BOOL
+        known = [element.numpy for element in elements if element is not None]
+        if len(known) < len(elements):
+            return None
+        joint = functools.reduce(promote, known)
+        if joint.kind not in _FUNCTIONS[self.function][1]:
+            raise ValueError(f"{self.function} does not take {' and '.join(map(str, known))}")
+        return DataType.FLOAT if self.function == "/" and joint.kind != "f" else DataType.of(joint)
+
+    def compute(self, out: np.ndarray, *arrays: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            if self.function in _COMPARISONS:
+                joint = promote(arrays[0].dtype, arrays[1].dtype)
+                if joint.kind == "f":
+                    arrays = tuple(array.astype(joint, copy=False) for array in arrays)
+                _COMPARISONS[self.function](*arrays, out=out)
+            else:
+                _FUNCTIONS[self.function][0](*arrays, out=out, dtype=out.dtype, casting="unsafe")

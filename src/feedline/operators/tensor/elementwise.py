@@ -1,0 +1,77 @@
+"""Operators that compute each element from the same element of their inputs."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.ir.element_type import DataType
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Sample, SampleOperator
+from feedline.storage.tensor_list import TensorList
+
+_TINY_SIZE = 64  # up to here, one NumPy call for the batch beats one for each sample
+
+
+def is_tiny(kind: TensorType) -> bool:
+    return kind.shape.is_static and (kind.shape.max_size or 0) <= _TINY_SIZE
+
+
+class Elementwise(SampleOperator):
+    def result_type(self, *elements: Any) -> DataType | None:
+        """The output's element type. An input's is None while it is unknown."""
+        raise NotImplementedError
+
+    def compute(self, out: np.ndarray, *arrays: Any) -> None:
+        raise NotImplementedError
+
+    @property
+    def by_sample(self) -> bool:
+        return not all(is_tiny(value.type) for value in self.node.inputs)
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        shape = functools.reduce(PartialShape.broadcast, [each.shape for each in inputs])
+        layouts = [each.layout for each in inputs if each.shape.rank != 0]
+        known = None not in layouts and shape.rank is not None
+        layout = _joint_layout([each or "" for each in layouts], len(shape)) if known else None
+        if len(layouts) == 1:
+            layout = layouts[0]
+        return TensorType(self.result_type(*(each.dtype for each in inputs)), shape, layout)
+
+    def run(self, *inputs: Sample) -> Sample:
+        arrays = [each.array for each in inputs]
+        out = self.output(_joint_shape(arrays), self._element(arrays))
+        self.compute(out, *arrays)
+        return Sample(out, _joint_layout([each.layout for each in inputs], out.ndim))
+
+    def run_batch(self, *inputs: TensorList) -> TensorList:
+        rank = max(each.ndim() for each in inputs)
+        arrays = [
+            np.expand_dims(each.as_array(), tuple(range(1, 1 + rank - each.ndim())))
+            for each in inputs
+        ]
+        out = np.empty(_joint_shape(arrays), self._element(arrays))
+        self.compute(out, *arrays)
+        return TensorList._of(out, _joint_layout([each.layout() for each in inputs], rank))
+
+    def _element(self, arrays: Sequence[np.ndarray]) -> np.dtype[Any]:
+        result = self.result_type(*(DataType.of(array.dtype) for array in arrays))
+        return (result or DataType.NO_TYPE).numpy
+
+
+def _joint_shape(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*(array.shape for array in arrays))
+    except ValueError:
+        shapes = " and ".join(str(list(array.shape)) for array in arrays)
+        raise ValueError(f"the shapes {shapes} do not broadcast") from None
+
+
+def _joint_layout(layouts: Sequence[str], rank: int) -> str:
+    longest = max(layouts, key=len, default="")
+    for layout in layouts:
+        if not longest.endswith(layout):
+            raise ValueError(f"the layouts {longest!r} and {layout!r} do not agree")
+    return longest if len(longest) == rank else ""
