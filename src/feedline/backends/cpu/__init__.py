@@ -1,0 +1,1 @@
+"""The tuned backend: compiled kernels, shared between worker threads."""

@@ -1,0 +1,36 @@
+"""Which step runs which node."""
+
+import os
+from collections.abc import Sequence
+
+from feedline.backends.cpu.chain import ChainStep
+from feedline.backends.cpu.file_reading import FileStep
+from feedline.backends.cpu.image_path import ImagePathStep
+from feedline.backends.step import Step
+from feedline.ir.graph import Node
+from feedline.operators.context import Context
+from feedline.operators.evaluation import evaluate_batch
+from feedline.operators.registry import operator_of
+from feedline.operators.structure.fused import members_of
+from feedline.passes.fuse_steps import on_image_path
+from feedline.storage.tensor_list import TensorList
+
+
+class _BatchStep(Step):
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        self.operator = self._operator = operator_of(node)
+        self._operator.open()
+
+    def run(self, context: Context, operands: Sequence[TensorList]) -> Sequence[TensorList]:
+        return evaluate_batch(self._operator, context, operands)
+
+
+def step_for(node: Node) -> Step:
+    if node.op == "readers.file" and os.name == "posix":
+        return FileStep(node)
+    if on_image_path(members_of(node)[0]):
+        return ImagePathStep(node)
+    if node.op == "fused" or operator_of(node).by_sample:
+        return ChainStep(node)
+    return _BatchStep(node)

@@ -1,0 +1,117 @@
+"""A graph as a list of steps, which lets go of each value after its last use."""
+
+import time
+from collections.abc import Callable, Sequence
+from types import GeneratorType
+from typing import Any, NamedTuple
+
+from feedline.backends.step import Backend, Section, Step, Work, Workspace, blame
+from feedline.ir.graph import Graph, Node, Value
+from feedline.operators.base import citing
+from feedline.operators.context import Context
+from feedline.operators.registry import lowered
+from feedline.operators.structure.fused import body_of
+from feedline.storage.tensor_list import TensorList
+
+Recorder = Callable[[int, int, int], None]
+"""Is told a step's number, and when a thread began and ended some of its work, in nanoseconds."""
+
+
+class _Instruction(NamedTuple):
+    step: Step
+    reads: list[int]
+    writes: range
+    last_reads: list[int]
+
+
+class Program:
+    def __init__(self, graph: Graph, backend: Backend) -> None:
+        self.graph = graph
+        values = [value for node in graph.nodes for value in node.outputs]
+        slots = {value: slot for slot, value in enumerate(values)}
+        last_reader = {value: node for node in graph.nodes for value in node.operands}
+        self._slot_count = len(slots)
+        self._outputs = [slots[value] for value in graph.outputs]
+        self._parameters: list[tuple[int, int]] = []
+        self._instructions: list[_Instruction] = []
+        for node in graph.nodes:
+            first = slots[Value(node)]
+            if node.op == "parameter":
+                self._parameters.append((first, node.attributes["position"]))
+                continue
+            with citing(node):
+                step = _step_for(node, backend)
+            reads = [slots[value] for value in node.operands]
+            dying = [slots[value] for value in node.operands if last_reader[value] is node]
+            dying = [slot for slot in dying if slot not in self._outputs]
+            writes = range(first, first + len(node.types))
+            self._instructions.append(_Instruction(step, reads, writes, dying))
+
+    @property
+    def steps(self) -> list[Step]:
+        return [instruction.step for instruction in self._instructions]
+
+    def run(
+        self, context: Context, inputs: Sequence[TensorList], record: Recorder
+    ) -> Work[Sequence[TensorList]]:
+        slots: list[Any] = [None] * self._slot_count
+        for slot, position in self._parameters:
+            slots[slot] = inputs[position]
+        for number, (step, reads, writes, last_reads) in enumerate(self._instructions):
+            operands = [slots[slot] for slot in reads]
+            try:
+                began = time.perf_counter_ns()
+                results: Any = step.run(context, operands)
+                record(number, began, time.perf_counter_ns())
+                if isinstance(results, GeneratorType):
+                    results = yield from _recorded(results, number, record)
+            except Exception as error:
+                blamed = blame(step.node, operands, error)
+                raise blamed from blamed.__cause__
+            sources = operands[0]._sources if step.node.inputs else None
+            for slot, batch in zip(writes, results, strict=True):
+                if batch._sources is None:
+                    batch._sources = sources
+                slots[slot] = batch
+            for slot in last_reads:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]
+
+
+class BodyStep(Step):
+    """Runs a small graph in a node's place, one step after another."""
+
+    def __init__(self, node: Node, body: Graph, backend: Backend) -> None:
+        self.node = node
+        self._program = Program(body, backend)
+        self.method = ", ".join(dict.fromkeys(step.method for step in self._program.steps))
+
+    def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
+        return self._program.run(context, operands, lambda *_: None)
+
+
+def _step_for(node: Node, backend: Backend) -> Step:
+    """A node that no pass has lowered runs as its primitives, with nothing shared or fused."""
+    if lowered(node) is None:
+        return backend(node)
+    return BodyStep(node, Graph.of(lowered(body_of(node).nodes[-1]) or ()), backend)
+
+
+def _recorded(work: Work[Any], number: int, record: Recorder) -> Work[Any]:
+    def timed(section: Section) -> Section:
+        def share(workspace: Workspace) -> None:
+            began = time.perf_counter_ns()
+            section.work(workspace)
+            record(number, began, time.perf_counter_ns())
+
+        return Section(share, section.width)
+
+    while True:
+        began = time.perf_counter_ns()
+        try:
+            section = next(work)
+        except StopIteration as finished:
+            return finished.value
+        finally:
+            record(number, began, time.perf_counter_ns())
+        yield timed(section)

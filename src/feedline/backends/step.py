@@ -1,0 +1,106 @@
+"""The interface between backends and the executor."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from feedline.ir.errors import PipelineError, SampleError
+from feedline.ir.graph import Node
+from feedline.operators.base import Operator
+from feedline.operators.context import Context
+from feedline.storage.arrays import BYTE
+from feedline.storage.pool import BufferPool
+from feedline.storage.tensor_list import TensorList
+
+_Result = TypeVar("_Result")
+
+_LEAST_WORKSPACE = 1 << 20
+_WORKSPACE_SLACK = 16  # a worker gives back a buffer that is this many times too large
+
+
+class Workspace:
+    """Memory that one worker keeps from sample to sample."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, np.ndarray] = {}
+
+    def buffer(self, purpose: str, byte_count: int, pool: BufferPool) -> np.ndarray:
+        """At least that many bytes, aligned to a page."""
+        wanted = max(byte_count, _LEAST_WORKSPACE)
+        held = self._buffers.get(purpose)
+        if held is None or not wanted <= len(held) <= wanted * _WORKSPACE_SLACK:
+            held = self._buffers[purpose] = pool.empty((1 << (wanted - 1).bit_length(),), BYTE)
+        return held
+
+
+class Section(NamedTuple):
+    """Work that up to `width` workers share. Each call returns when nothing is left to take."""
+
+    work: Callable[[Workspace], None]
+    width: int
+
+
+Work = Generator[Section, None, _Result]
+"""Yields its parallel parts, and is resumed when each is complete."""
+
+
+class Step:
+    """How a backend runs one node."""
+
+    node: Node
+    method = "batch"
+    """A word or two for `explain`."""
+    planned_bytes = 0
+    """The size of its memory plan in each worker's workspace."""
+    operator: Operator | None = None
+
+    def run(
+        self, context: Context, operands: Sequence[TensorList]
+    ) -> Sequence[TensorList] | Work[Sequence[TensorList]]:
+        raise NotImplementedError
+
+
+Backend = Callable[[Node], Step]
+"""Gives the step for any node that is a primitive or fused."""
+
+
+def blame(node: Node, operands: Sequence[TensorList], error: Exception) -> PipelineError:
+    """The error as users see it: the operator, the sample's file, the cause and their line."""
+    if isinstance(error, PipelineError):
+        return error
+    problem = str(error)
+    if isinstance(error, SampleError) and operands:
+        names = filter(None, (batch._source_of(error.index) for batch in operands))
+        problem = f"{next(names, f'sample {error.index}')}: {problem}"
+    expected = isinstance(error, SampleError | ValueError)
+    blamed = PipelineError(node.origin.cite(problem if expected else repr(error)))
+    blamed.__cause__ = None if expected else error
+    return blamed
+
+
+def for_each(indices: Sequence[int], action: Callable[[int, Workspace], None]) -> Work[None]:
+    """Share samples between workers. The lowest one that fails is reported, whoever ran it."""
+    pending = iter(indices)
+    failures: dict[int, Exception] = {}
+
+    def work(workspace: Workspace) -> None:
+        for index in pending:
+            try:
+                action(index, workspace)
+            except ValueError as error:
+                failures[index] = (
+                    error if isinstance(error, PipelineError) else SampleError(index, str(error))
+                )
+            except Exception as error:
+                failures[index] = error
+            if failures:
+                return
+
+    if indices:
+        yield Section(work, len(indices))
+    if failures:
+        try:
+            raise failures[min(failures)]
+        finally:
+            failures.clear()

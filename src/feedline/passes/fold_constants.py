@@ -1,0 +1,32 @@
+"""Compute once what is the same for every sample."""
+
+from collections.abc import Sequence
+
+from feedline.ir.graph import Graph, Node, Value
+from feedline.operators.base import Effect, citing
+from feedline.operators.context import Context, Resources, Tick
+from feedline.operators.evaluation import evaluate
+from feedline.operators.registry import derive, operator_of
+
+_NEEDS_SETTINGS = ("decode_window",)  # the pixel limit belongs to the pipeline
+
+
+def fold_constants(graph: Graph) -> Graph:
+    context = Context(Tick(), Resources(), {})
+
+    def folded(node: Node) -> Sequence[Value] | None:
+        sources = [value.node for value in node.operands]
+        if not sources or any(source.op != "constant" for source in sources):
+            return None
+        operator = operator_of(node)
+        if operator.effect is not Effect.PURE or node.preserve or node.op in _NEEDS_SETTINGS:
+            return None
+        operands = [evaluate(operator_of(source), context, [])[0] for source in sources]
+        with citing(node):
+            results = evaluate(operator, context, operands)
+        return [
+            derive(node, "constant", value=batch.at(0).copy(), layout=batch.layout())
+            for batch in results
+        ]
+
+    return graph.rewrite(folded)

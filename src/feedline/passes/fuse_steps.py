@@ -1,0 +1,51 @@
+"""Group per-sample nodes, so that a worker takes each sample through them while it is in cache.
+
+A node joins a group when all that read it are in that group. So a group has one result, and
+grouping can't make a cycle. The image path is grouped apart, since backends have kernels for it.
+"""
+
+from collections import defaultdict
+
+from feedline.ir.element_type import DataType
+from feedline.ir.graph import Graph, Node, Value
+from feedline.operators.registry import operator_of
+from feedline.operators.structure.fused import fuse
+
+IMAGE_PATH = ("decode_window", "sample", "normalize_channels")
+
+
+def fuse_steps(graph: Graph) -> Graph:
+    users = graph.users()
+    root_of: dict[Node | None, Node] = {}
+    groups: dict[Node, list[Node]] = defaultdict(list)
+    for node in reversed(graph.nodes):
+        if len(node.types) == 1 and operator_of(node).by_sample:
+            readers = users[Value(node)]
+            roots = {root_of.get(reader) for reader in readers}
+            root = roots.pop() if len(roots) == 1 else None
+            joins = root is not None and _may_join(node, readers)
+            root_of[node] = root if root is not None and joins else node
+            groups[root_of[node]].append(node)
+    fused = {
+        Value(root): Value(fuse(members[::-1], [Value(root)]))
+        for root, members in groups.items()
+        if len(members) > 1
+    }
+    return graph.substitute(fused)
+
+
+def on_image_path(node: Node) -> bool:
+    """Whether a node decodes an image, or may be given 8-bit interleaved pixels."""
+    if node.op not in IMAGE_PATH[1:]:
+        return node.op == IMAGE_PATH[0]
+    image = node.inputs[0].type
+    return image.dtype in (None, DataType.UINT8) and image.layout in (None, "", "HWC")
+
+
+def _may_join(node: Node, readers: list[Node | None]) -> bool:
+    on_path = [reader for reader in readers if reader and on_image_path(reader)]
+    if not on_image_path(node):
+        return not on_path
+    if len(readers) != 1 or not on_path or on_path[0].inputs[0].node is not node:
+        return False
+    return IMAGE_PATH.index(node.op) < IMAGE_PATH.index(on_path[0].op)

@@ -1,0 +1,41 @@
+"""Insert every copy: uploads, downloads, and the gathering of outputs."""
+
+from collections.abc import Sequence
+
+from feedline.ir.graph import Graph, Node, Value
+from feedline.operators.registry import derive, operator_class
+
+
+def insert_copies(graph: Graph) -> Graph:
+    moved: dict[Value, Value] = {}
+
+    def on(device: str, value: Value) -> Value:
+        if value.device == device:
+            return value
+        if value not in moved:
+            op = "upload" if device == "gpu" else "download"
+            moved[value] = derive(value.node, op, value, device=device)
+        return moved[value]
+
+    def placed(node: Node) -> Sequence[Value] | None:
+        if not node.operands or not operator_class(node.op).reads_data:
+            return None
+        if node.device == "cpu":
+            return node.rewired(lambda value: on("cpu", value)).outputs
+        if node.device == "gpu" and node.inputs:  # other operands are passed as they are
+            return node.changed(inputs=(on("gpu", node.inputs[0]), *node.inputs[1:])).outputs
+        return None
+
+    graph = graph.rewrite(placed)
+    outputs = []
+    for number, (value, device) in enumerate(zip(graph.outputs, graph.output_devices, strict=True)):
+        # The user may write to an output, so it shares memory with nothing that is used again.
+        attributes = value.node.attributes
+        shared = value in graph.outputs[:number] or any(
+            attributes.get(name) for name in ("no_copy", "repeat_last")
+        )
+        there = on(device, value)
+        outputs.append(derive(value.node, "make_contiguous", there, device=device, always=shared))
+    known = set(graph.nodes)
+    added = [node for node in Graph.of(outputs).nodes if node not in known]
+    return Graph((*graph.nodes, *added), tuple(outputs), graph.output_devices)

@@ -1,0 +1,59 @@
+"""The order of the passes, and the check after each."""
+
+from collections.abc import Callable, Iterable
+
+from feedline.ir.errors import PipelineError
+from feedline.ir.graph import Graph
+from feedline.ir.verifier import InvalidGraph, verify
+from feedline.passes.assign_seeds import assign_seeds
+from feedline.passes.compose_plans import compose_plans
+from feedline.passes.fold_constants import fold_constants
+from feedline.passes.forward_shapes import forward_shapes
+from feedline.passes.fuse_steps import fuse_steps
+from feedline.passes.infer_types import infer_types
+from feedline.passes.insert_copies import insert_copies
+from feedline.passes.lower_to_primitives import lower_to_primitives
+from feedline.passes.merge_equal_nodes import merge_equal_nodes
+from feedline.passes.push_down_regions import push_down_regions
+from feedline.passes.remove_dead_nodes import remove_dead_nodes
+
+Pass = Callable[[Graph], Graph]
+
+# A pass leaves behind the nodes it replaces. Those that count readers need them gone first.
+OPTIMIZATIONS: tuple[Pass, ...] = (
+    lower_to_primitives,
+    forward_shapes,
+    fold_constants,
+    merge_equal_nodes,
+    remove_dead_nodes,
+    compose_plans,
+    remove_dead_nodes,
+    push_down_regions,
+    fuse_steps,
+    remove_dead_nodes,
+)
+
+
+def analyse(graph: Graph, seed: int) -> Graph:
+    """The user's graph, checked, with its seeds and types."""
+    try:
+        verify(graph)
+    except InvalidGraph as error:
+        raise PipelineError(str(error)) from None
+    return infer_types(assign_seeds(graph, seed))
+
+
+def transform(graph: Graph, optimize: bool) -> Graph:
+    """An analysed graph, made ready for a backend."""
+    return run_passes(graph, [*(OPTIMIZATIONS if optimize else ()), insert_copies])
+
+
+def run_passes(graph: Graph, passes: Iterable[Pass]) -> Graph:
+    for each in passes:
+        before, graph = graph, each(graph)
+        try:
+            if graph is not before:
+                verify(graph, before)
+        except InvalidGraph as error:
+            raise PipelineError(f"the pass {each.__name__} broke the graph: {error}") from None
+    return graph
