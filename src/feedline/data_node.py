@@ -1,0 +1,86 @@
+"""The handle that operators take and give while a pipeline is being defined."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from feedline.frontend.constants import constant_value
+from feedline.ir.element_type import DataType
+from feedline.ir.errors import Origin
+from feedline.ir.graph import Node, Value
+from feedline.operators.registry import checked
+
+__all__ = ["DataNode"]
+
+
+def _arithmetic(function: str, reflected: bool = False) -> Callable[..., "DataNode"]:
+    def method(*operands: Any) -> "DataNode":
+        origin = Origin.here(f"the operator {function}")
+        nodes = [_as_node(each, origin) for each in (operands[::-1] if reflected else operands)]
+        device = "gpu" if any(each.device == "gpu" for each in nodes) else "cpu"
+        inputs = tuple(each._value for each in nodes)
+        node = Node("arithmetic", inputs, {"function": function}, device=device, origin=origin)
+        return DataNode(Value(checked(node)))
+
+    return method
+
+
+class DataNode:
+    """A batch that the pipeline will compute. Python's arithmetic on it works sample by sample."""
+
+    __array_ufunc__ = None  # so that `array + node` comes here, and not to NumPy
+
+    def __init__(self, value: Value, device: str | None = None) -> None:
+        self._value = value
+        self.device = device or value.device
+
+    @property
+    def name(self) -> str | None:
+        return self._value.node.name
+
+    def gpu(self) -> "DataNode":
+        return DataNode(self._value, "gpu")
+
+    def cpu(self) -> "DataNode":
+        return DataNode(self._value, "cpu")
+
+    def shape(self, *, dtype: DataType | None = None, device: str = "cpu") -> "DataNode":
+        """The shape of each sample."""
+        attributes = {"dtype": dtype} if dtype else {}
+        node = Node(
+            "shapes", (self._value,), attributes, device=device, origin=Origin.here("shape")
+        )
+        return DataNode(Value(checked(node)))
+
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", reflected=True)
+    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", reflected=True)
+    __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", reflected=True)
+    __pow__, __rpow__ = _arithmetic("**"), _arithmetic("**", reflected=True)
+    __and__, __rand__ = _arithmetic("&"), _arithmetic("&", reflected=True)
+    __or__, __ror__ = _arithmetic("|"), _arithmetic("|", reflected=True)
+    __xor__, __rxor__ = _arithmetic("^"), _arithmetic("^", reflected=True)
+    __lshift__, __rlshift__ = _arithmetic("<<"), _arithmetic("<<", reflected=True)
+    __rshift__, __rrshift__ = _arithmetic(">>"), _arithmetic(">>", reflected=True)
+    __lt__, __le__ = _arithmetic("<"), _arithmetic("<=")
+    __gt__, __ge__ = _arithmetic(">"), _arithmetic(">=")
+    __eq__, __ne__ = _arithmetic("=="), _arithmetic("!=")  # type: ignore[assignment]
+    __neg__, __abs__, __invert__ = _arithmetic("negate"), _arithmetic("abs"), _arithmetic("invert")
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> "DataNode":
+        return self
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError(
+            "a node has no value until the pipeline runs, so it can't decide an `if`, `and`, `or` "
+            "or `not`; use `&`, `|` and `~`, or pass it as a per-sample argument"
+        )
+
+    def __repr__(self) -> str:
+        return f"DataNode({self._value.node.origin.operator}, device={self.device!r})"
+
+
+def _as_node(value: Any, origin: Origin) -> DataNode:
+    return value if isinstance(value, DataNode) else DataNode(constant_value(value, origin))

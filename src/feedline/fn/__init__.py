@@ -1,0 +1,22 @@
+"""Operators as functions: `fn.resize(images, size=[224, 224])`."""
+
+from typing import Any as _Any
+
+from feedline.frontend import calls as _calls
+from feedline.frontend import namespaces as _namespaces
+from feedline.frontend.external_source import external_source as external_source
+
+
+def _function(op: str) -> _Any:
+    def function(*inputs: _Any, **arguments: _Any) -> _Any:
+        return _calls.call(op, inputs, arguments)
+
+    function.__doc__ = _calls.documentation(op)
+    return function
+
+
+def __getattr__(name: str) -> _Any:
+    _namespaces.no_such_operator(__name__, name)
+
+
+_namespaces.populate(__name__, str, _function)

@@ -1,0 +1,1 @@
+"""How calls in a user's program become a graph."""

@@ -1,0 +1,39 @@
+"""`pipeline_def`: a function that returns nodes becomes one that returns a pipeline."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from feedline.frontend.pipeline import Pipeline, as_outputs
+from feedline.frontend.settings import NAMES
+
+
+def pipeline_def(
+    fn: Callable[..., Any] | None = None, *, enable_conditionals: bool = False, **defaults: Any
+) -> Any:
+    """Decorate a function that defines a graph.
+
+    `Pipeline`'s arguments go to the decorator or to the call, where they override. One that the
+    function has as a parameter is passed to both. With `enable_conditionals`, a branch on a
+    Python value works as usual, and a branch on a node raises an error.
+    """
+    if fn is None:
+        return functools.partial(pipeline_def, **defaults)
+    own = inspect.signature(fn).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in own.values())
+
+    @functools.wraps(fn)
+    def make_pipeline(*inputs: Any, **given: Any) -> Pipeline:
+        if "enable_conditionals" not in own:
+            given.pop("enable_conditionals", None)
+        passed = {x: y for x, y in given.items() if x in own or (takes_any and x not in NAMES)}
+        settings = {x: y for x, y in given.items() if x in NAMES or x not in passed}
+        pipeline = Pipeline(**(defaults | settings))
+        with pipeline:
+            outputs = fn(*inputs, **passed)
+            if outputs is not None:
+                pipeline.set_outputs(*as_outputs(outputs))
+        return pipeline
+
+    return make_pipeline

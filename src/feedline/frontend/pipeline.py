@@ -1,0 +1,381 @@
+"""The pipeline: a graph, its settings and, once built, its executor."""
+
+import os
+import secrets
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from feedline.data_node import DataNode, _as_node
+from feedline.frontend import building, definition
+from feedline.frontend.settings import Settings
+from feedline.ir import serialization
+from feedline.ir.element_type import DataType
+from feedline.ir.errors import ArgumentError, Origin, PipelineError, SampleError, suggest
+from feedline.ir.graph import Graph, Node
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.evaluation import require_type
+from feedline.passes.manager import analyse
+from feedline.runtime import explanation
+from feedline.runtime.executor import Executor
+from feedline.runtime.sources import FedSource
+from feedline.storage.tensor_list import TensorList
+
+_Path = str | os.PathLike[str]
+_SEED_BITS = 62
+
+
+class Pipeline:
+    """Makes batches from a graph of operators.
+
+    Define the graph with `pipeline_def`, with `set_outputs`, or by overriding `define_graph`.
+
+    batch_size: the most samples in a batch.
+    num_threads: the worker threads. The default is one for each usable core.
+    seed: fixes every random draw, whatever the number of threads.
+    prefetch_queue_depth: how many batches are in the making at once.
+    output_dtype, output_ndim, output_layout: what each output must be.
+    backend: "cpu", or "interpreter" for the plain reference.
+    optimize: whether the passes run. The default is yes, except for the interpreter.
+    max_image_pixels: an image that declares more pixels is refused from its header.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        num_threads: int | None = None,
+        device_id: int | None = None,
+        seed: int | None = None,
+        exec_pipelined: bool = True,
+        prefetch_queue_depth: int | dict[str, int] = 2,
+        exec_async: bool = True,
+        bytes_per_sample: int = 0,
+        set_affinity: bool = False,
+        max_streams: int | None = None,
+        default_cuda_stream_priority: int | None = None,
+        **options: Any,
+    ) -> None:
+        sizes = {"batch_size": batch_size, "num_threads": num_threads, "device_id": device_id}
+        queue = {"exec_pipelined": exec_pipelined, "prefetch_queue_depth": prefetch_queue_depth}
+        # Subclasses keep their own attributes on `self`, so these names are mangled.
+        self.__settings = Settings.of(
+            {**sizes, **queue, "seed": seed, "exec_async": exec_async, **options}
+        )
+        self.__outputs: list[DataNode] | None = None
+        self.__kept: list[Node] = []
+        self.__graph: Graph | None = None
+        self.__analysed: Graph | None = None
+        self.__declared: list[tuple[int, TensorType]] = []
+        self.__names: dict[Node, str] = {}
+        self.__executor: Executor | None = None
+        self.__shared: list[tuple[TensorList, ...]] = []
+        self.__closes_on_exit: list[bool] = []
+        self.__closed = False
+
+    # Defining
+
+    @staticmethod
+    def current() -> "Pipeline | None":
+        """The pipeline that is being defined on this thread."""
+        return definition.scopes.pipelines[-1] if definition.scopes.pipelines else None
+
+    @staticmethod
+    def push_current(pipeline: "Pipeline") -> "Pipeline | None":
+        previous = Pipeline.current()
+        definition.scopes.pipelines.append(pipeline)
+        return previous
+
+    @staticmethod
+    def pop_current() -> None:
+        definition.scopes.pipelines.pop()
+
+    def __enter__(self) -> "Pipeline":
+        """A block defines a pipeline that has no outputs yet. It closes one that it runs."""
+        self.__closes_on_exit.append(self.__outputs is not None or self.__graph is not None)
+        Pipeline.push_current(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Pipeline.pop_current()
+        if self.__closes_on_exit.pop() and self.__executor is not None:
+            self.close()
+
+    def define_graph(self) -> Any:
+        """Override this to return the output nodes."""
+        raise PipelineError("the pipeline has no outputs; return some, or call `set_outputs`")
+
+    def set_outputs(self, *output_data_nodes: Any) -> None:
+        if self.__executor is not None:
+            raise PipelineError("the pipeline is built, so its outputs can't change")
+        if not output_data_nodes:
+            raise PipelineError("a pipeline needs at least one output")
+        origin = Origin.here("Pipeline")
+        outputs = [each for output in output_data_nodes for each in as_outputs(output)]
+        self.__outputs = [_as_node(each, origin) for each in outputs]
+        self.__graph = self.__analysed = None
+
+    def add_sink(self, edge: DataNode) -> None:
+        """Compute this node even if no output depends on it."""
+        self.__kept.append(definition.keeper(edge._value))
+
+    def iter_setup(self) -> None:
+        """Override this to call `feed_input` before each iteration."""
+
+    # Running
+
+    def build(self) -> None:
+        """Check and compile the graph, list the files and start the workers. `run` calls this."""
+        if self.__closed:
+            raise PipelineError("the pipeline is closed")
+        if self.__executor is None:
+            graph = self.__analysed_graph()
+            declared = building.declared_outputs(graph, self.__settings)
+            self.__declared = [each for each in enumerate(declared) if each[1] != TensorType()]
+            self.__executor = building.start(graph, self.__settings)
+
+    def run(self, cuda_stream: Any = None, /, **pipeline_inputs: Any) -> tuple[TensorList, ...]:
+        """The next batch of each output. Keywords feed the external sources of those names.
+
+        The batches stay valid for as long as they are held.
+        """
+        for name, data in pipeline_inputs.items():
+            self.feed_input(name, data)
+        outputs = tuple(self._executor().take(self.iter_setup))
+        for number, declared in self.__declared:
+            try:
+                require_type(declared, outputs[number])
+            except SampleError as error:
+                raise PipelineError(f"output {number}: {error}") from None
+        return outputs
+
+    def schedule_run(self) -> None:
+        """Start on the next batches without waiting for one."""
+        self._executor().prefetch(self.iter_setup)
+
+    def share_outputs(self, cuda_stream: Any = None) -> tuple[TensorList, ...]:
+        """Wait for the next batch, and hold it until `release_outputs`."""
+        self.__shared.append(Pipeline.run(self))
+        return self.__shared[-1]
+
+    def release_outputs(self) -> None:
+        self.__shared.clear()
+
+    def outputs(self, cuda_stream: Any = None) -> tuple[TensorList, ...]:
+        self.release_outputs()
+        return self.share_outputs()
+
+    def empty(self) -> bool:
+        """Whether no batch is scheduled."""
+        return self.__executor is None or self.__executor.is_idle
+
+    def feed_input(
+        self,
+        data_node: DataNode | str,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: Any = None,
+        use_copy_kernel: bool = False,
+    ) -> None:
+        """Queue a batch for an external source that has no `source` of its own."""
+        sources = self._executor().sources
+        name = data_node if isinstance(data_node, str) else self.__names.get(data_node._value.node)
+        source = sources.get(name or "")
+        if not isinstance(source, FedSource):
+            cause = "has its own 'source'" if source else "is no external source of this pipeline"
+            hint = "" if source else suggest(name or "", sources)
+            raise ArgumentError(Origin.here("feed_input").cite(f"{data_node!r} {cause}.{hint}"))
+        source.feed(data, layout)
+
+    def input_feed_count(self, input_name: str) -> int:
+        """How many batches to feed before the first `run` to fill the queue. One is enough."""
+        return max(self.__settings.queue_sizes)
+
+    def reset(self) -> None:
+        """After `StopIteration`, start the next epoch of the external sources."""
+        if self.__executor is not None:
+            self.__executor.reset()
+
+    def close(self) -> None:
+        """Stop the workers and free the buffers. Batches that are held stay valid."""
+        self.__closed = True
+        self.__shared.clear()
+        if self.__executor is not None:
+            self.__executor.close()
+
+    def _executor(self) -> Executor:
+        if self.__executor is None or self.__closed:
+            Pipeline.build(self)
+        assert self.__executor is not None
+        return self.__executor
+
+    # Looking inside
+
+    def reader_meta(self, name: str | None = None) -> dict[str, Any]:
+        """The size and sharding of the named reader, or of all readers by name."""
+        readers = self._executor().readers
+        if name is None:
+            return {each: reader.meta() for each, reader in readers.items()}
+        if name not in readers:
+            problem = f"no reader is named {name!r}; the readers are {list(readers)}."
+            raise ArgumentError(Origin.here("Pipeline").cite(problem + suggest(name, readers)))
+        return readers[name].meta()
+
+    def epoch_size(self, name: str | None = None) -> Any:
+        """The number of samples, with padding, of the named reader or of all readers by name."""
+        if name is None:
+            return {each: self.epoch_size(each) for each in self.reader_meta()}
+        return self.reader_meta(name)["epoch_size_padded"]
+
+    def output_types(self) -> list[TensorType]:
+        """The element type, partial shape and layout of each output's samples. No data is read."""
+        return [value.type for value in self.__analysed_graph().outputs]
+
+    def output_dtype(self) -> list[DataType | None]:
+        """As declared to the constructor. `output_types` has the inferred ones."""
+        return [each.dtype for each in self.__settings.declared_outputs(self.num_outputs)]
+
+    def output_ndim(self) -> list[int | None]:
+        """As declared to the constructor."""
+        return [each.shape.rank for each in self.__settings.declared_outputs(self.num_outputs)]
+
+    def explain(self) -> str:
+        """The compiled plan, a step a line."""
+        return explanation.explain(self._executor().program)
+
+    def stats(self) -> dict[str, Any]:
+        """`batches` taken, `wait_seconds` spent waiting for them, and `step_seconds` by step.
+
+        A step's time is summed over the workers.
+        """
+        return (self.__executor or self._executor()).meter.stats()
+
+    def trace(self, path: _Path) -> AbstractContextManager[None]:
+        """A block whose work is written to `path` as a Chrome trace, a lane for each worker."""
+        executor = self._executor()
+        return executor.meter.trace(path, [thread.name for thread in executor.workers.threads])
+
+    def save_graph_to_dot_file(
+        self,
+        filename: _Path,
+        *,
+        show_tensors: bool = False,
+        show_ids: bool | None = None,
+        use_colors: bool = False,
+    ) -> None:
+        """Write the graph as defined for Graphviz, with types on the edges if `show_tensors`."""
+        dot = explanation.to_dot(self.__analysed_graph(), show_tensors, use_colors)
+        Path(filename).write_text(dot, "utf-8")
+
+    # Storing
+
+    def serialize(self, define_graph: Any = None, filename: _Path | None = None) -> bytes:
+        """The definition and settings as JSON. It holds no position in the data."""
+        if define_graph is not None:
+            with self:
+                self.set_outputs(define_graph())
+        self.__analysed_graph()
+        data = serialization.dump(self.__defined_graph(), asdict(self.__settings))
+        if filename is not None:
+            Path(filename).write_bytes(data)
+        return data
+
+    @classmethod
+    def deserialize(
+        cls,
+        serialized_pipeline: bytes | str | None = None,
+        filename: _Path | None = None,
+        **kwargs: Any,
+    ) -> "Pipeline":
+        """A built pipeline from what `serialize` gave. Keywords override its settings."""
+        if filename is not None and serialized_pipeline is None:
+            with open(filename, "rb") as file:
+                serialized_pipeline = file.read(serialization.MAX_BYTES + 1)
+        elif filename is not None or serialized_pipeline is None:
+            raise ArgumentError("give either 'serialized_pipeline' or 'filename'")
+        graph, settings = _parse(serialized_pipeline)
+        pipeline = Pipeline(**(settings | kwargs))
+        pipeline.__graph = graph
+        pipeline.build()
+        return pipeline
+
+    def deserialize_and_build(self, serialized_pipeline: bytes | str) -> None:
+        """Take the graph of a serialized pipeline, and those settings that this one lacks."""
+        if self.__executor is not None:
+            raise PipelineError("the pipeline is built, so its graph can't change")
+        self.__graph, stored = _parse(serialized_pipeline)
+        own = {name: value for name, value in asdict(self.__settings).items() if value is not None}
+        self.__settings, self.__analysed = Settings.of(stored | own), None
+        self.build()
+
+    # Settings
+
+    @property
+    def max_batch_size(self) -> int | None:
+        return self.__settings.batch_size
+
+    batch_size = max_batch_size
+
+    @property
+    def num_threads(self) -> int:
+        return self.__settings.thread_count
+
+    @property
+    def device_id(self) -> int | None:
+        return self.__settings.device_id
+
+    @property
+    def seed(self) -> int | None:
+        return self.__settings.seed
+
+    @property
+    def prefetch_queue_depth(self) -> int | dict[str, int]:
+        return self.__settings.prefetch_queue_depth
+
+    @property
+    def cpu_queue_size(self) -> int:
+        return self.__settings.queue_sizes[0]
+
+    @property
+    def gpu_queue_size(self) -> int:
+        return self.__settings.queue_sizes[1]
+
+    @property
+    def exec_pipelined(self) -> bool:
+        return self.__settings.exec_pipelined
+
+    @property
+    def exec_async(self) -> bool:
+        return self.__settings.exec_async
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.__defined_graph().outputs)
+
+    def __defined_graph(self) -> Graph:
+        if self.__graph is None:
+            if self.__outputs is None:
+                with self:
+                    self.set_outputs(self.define_graph())
+            outputs = self.__outputs or []
+            values, devices = [each._value for each in outputs], [each.device for each in outputs]
+            self.__graph, self.__names = definition.collect(values, devices, self.__kept)
+        return self.__graph
+
+    def __analysed_graph(self) -> Graph:
+        if self.__analysed is None:
+            seed = secrets.randbits(_SEED_BITS) if self.seed is None else self.seed
+            self.__analysed = analyse(self.__defined_graph(), seed)
+        return self.__analysed
+
+
+def as_outputs(returned: Any) -> Sequence[Any]:
+    """A tuple, or a list with nodes in it, is several outputs. Anything else is one."""
+    has_nodes = isinstance(returned, list) and any(isinstance(x, DataNode) for x in returned)
+    return returned if has_nodes or isinstance(returned, tuple) else [returned]
+
+
+def _parse(data: bytes | str) -> tuple[Graph, dict[str, Any]]:
+    content = data.encode() if isinstance(data, str) else bytes(data)
+    return serialization.parse(content, definition.accept_stored)

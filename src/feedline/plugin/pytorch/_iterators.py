@@ -1,0 +1,113 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from feedline.ir.errors import PipelineError
+from feedline.pipeline import Pipeline
+from feedline.plugin.base_iterator import LastBatchPolicy, _BaseIterator
+from feedline.plugin.pytorch._tensors import as_dense, as_list, as_sparse
+from feedline.storage.tensor_list import TensorList
+
+_CONVERSIONS: dict[str, Callable[[TensorList], Any]] = {
+    "dense": as_dense,
+    "sparse_list": as_list,
+    "sparse_coo": as_sparse,
+}
+
+
+class DALIGenericIterator(_BaseIterator):
+    """Gives, at each step, a dictionary of tensors for each pipeline.
+
+    The tensors use the batch's own memory, which is reused only after they are dropped.
+
+    output_map: the dictionary's key for each output.
+    reader_name: the reader whose shard is an epoch. A sole reader is found without it, unless
+        the policy is FILL, which then never ends.
+    size: the samples in an epoch, over all these pipelines, in place of `reader_name`.
+    auto_reset: whether `next` goes on to the next epoch after `StopIteration`. A `for` loop
+        always gets a whole epoch.
+    last_batch_policy: see `LastBatchPolicy`.
+    prepare_first_batch: whether work starts before the first batch is asked for.
+    dynamic_shape, last_batch_padded: not needed, as shapes may always vary and readers say
+        themselves whether they pad.
+    """
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: float = -1,
+        reader_name: str | None = None,
+        auto_reset: str | bool | None = False,
+        fill_last_batch: bool | None = None,
+        dynamic_shape: bool | None = False,
+        last_batch_padded: bool = False,
+        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        prepare_first_batch: bool = True,
+    ) -> None:
+        self.output_map = self._output_categories = list(output_map)
+        self._conversions = [_CONVERSIONS["dense"]] * len(self.output_map)
+        if len(set(self.output_map)) != len(self.output_map):
+            raise self._mistake(f"the names in 'output_map' must differ: {self.output_map}")
+        for pipeline in [pipelines] if isinstance(pipelines, Pipeline) else pipelines:
+            if pipeline.num_outputs != len(self.output_map):
+                counts = f"{len(self.output_map)} names for {pipeline.num_outputs} outputs"
+                raise self._mistake(f"'output_map' has {counts}")
+        super().__init__(
+            pipelines,
+            size,
+            reader_name,
+            auto_reset,
+            fill_last_batch,
+            last_batch_padded,
+            last_batch_policy,
+            prepare_first_batch,
+        )
+
+    def __next__(self) -> Any:
+        return [self._to_tensors(outputs) for outputs in self._get_outputs()]
+
+    def _to_tensors(self, outputs: Sequence[TensorList]) -> dict[str, Any]:
+        tensors = {}
+        for name, convert, batch in zip(self.output_map, self._conversions, outputs, strict=True):
+            try:
+                tensors[name] = convert(batch)
+            except RuntimeError as error:
+                advice = "Give them one size, or use DALIRaggedIterator."
+                raise PipelineError(f"the output {name!r}: {error}. {advice}") from None
+        return tensors
+
+
+class DALIClassificationIterator(DALIGenericIterator):
+    """A `DALIGenericIterator` whose two outputs are called "data" and "label"."""
+
+    def __init__(
+        self, pipelines: Pipeline | Sequence[Pipeline], *others: Any, **named: Any
+    ) -> None:
+        super().__init__(pipelines, ["data", "label"], *others, **named)
+
+
+class DALIRaggedIterator(DALIGenericIterator):
+    """A `DALIGenericIterator` for samples of different shapes.
+
+    output_types: for each output, one of the tags below.
+    """
+
+    DENSE_TAG = "dense"
+    SPARSE_LIST_TAG = "sparse_list"
+    SPARSE_COO_TAG = "sparse_coo"
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: float = -1,
+        reader_name: str | None = None,
+        output_types: Sequence[str] | None = None,
+        *others: Any,
+        **named: Any,
+    ) -> None:
+        tags = [self.DENSE_TAG] * len(output_map) if output_types is None else list(output_types)
+        if len(tags) != len(output_map) or not set(tags) <= set(_CONVERSIONS):
+            raise self._mistake(f"'output_types' needs one of {list(_CONVERSIONS)} for each output")
+        super().__init__(pipelines, output_map, size, reader_name, *others, **named)
+        self._conversions = [_CONVERSIONS[tag] for tag in tags]

@@ -1,0 +1,1 @@
+"""The one executor: worker threads, prefetching, epochs, Python sources and measurements."""

@@ -1,0 +1,67 @@
+"""How an epoch is cut into batches, so that every rank takes the same number of steps."""
+
+import enum
+from dataclasses import dataclass
+
+from feedline.operators.context import Dataset, Tick
+from feedline.operators.readers.order import Order
+
+
+class LastBatchPolicy(enum.Enum):
+    """What happens when a shard does not divide into whole batches."""
+
+    FILL = 0
+    """Fill the last batch with other samples. No sample is missed."""
+    DROP = 1
+    """Leave out what does not fill a batch. No sample is repeated."""
+    PARTIAL = 2
+    """Make the last batch smaller. Each sample comes exactly once."""
+
+
+@dataclass(frozen=True)
+class Epochs:
+    policy: LastBatchPolicy
+    batch_size: int
+    shards: Order
+    of_reader: bool
+    """Whether the shards are a reader's, and not just a count that the user gave."""
+
+    @property
+    def steps(self) -> int:
+        if self.policy is LastBatchPolicy.DROP:
+            return self.shards.size // self.shards.shard_count // self.batch_size
+        return -(-self.shards.longest_shard // self.batch_size)
+
+    def caveat(self) -> str | None:
+        """What the user must be told where the numbers forbid the usual promise."""
+        size, count = self.shards.size, self.shards.shard_count
+        if self.steps == 0:
+            return (
+                f"A shard of {size // count} samples does not fill one batch of "
+                f"{self.batch_size}, so with DROP every epoch is empty."
+            )
+        if self.policy is LastBatchPolicy.PARTIAL and self.batch_size == 1 and size % count:
+            return (
+                f"{size} samples do not divide among {count} shards, and a batch of 1 can't be "
+                "smaller. So that all ranks take the same number of steps, each shorter shard "
+                f"repeats one sample: {-size % count} in all, each epoch."
+            )
+        return None
+
+    def tick(self, epoch: int, step: int) -> Tick:
+        start, size = self._span(epoch, step)
+        partial = self.policy is LastBatchPolicy.PARTIAL
+        epoch_length = len(self.shards.shard(0)) if partial else self.steps * self.batch_size
+        dataset = Dataset(self.shards.size, self.shards.shard_count) if self.of_reader else None
+        return Tick(epoch, step, size, epoch * epoch_length + start, dataset, start)
+
+    def _span(self, epoch: int, step: int) -> tuple[int, int]:
+        if self.policy is not LastBatchPolicy.PARTIAL:
+            return step * self.batch_size, self.batch_size
+        length = len(self.shards.shard(epoch))
+
+        def start_of(number: int) -> int:
+            # A shard that would run out a step early saves its last sample for that step.
+            return length if number == self.steps else min(number * self.batch_size, length - 1)
+
+        return start_of(step), max(start_of(step + 1) - start_of(step), 1)

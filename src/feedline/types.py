@@ -1,0 +1,68 @@
+"""Element types, colour spaces, filters, layouts and constants."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline.data_node import DataNode
+from feedline.frontend.constants import ScalarConstant, constant_value
+from feedline.ir.element_type import DataType as DALIDataType
+from feedline.ir.errors import ArgumentError, Origin
+from feedline.operators.enums import ImageType as DALIImageType
+from feedline.operators.enums import Interpolation as DALIInterpType
+from feedline.runtime.sources import BatchInfo as BatchInfo
+from feedline.runtime.sources import SampleInfo as SampleInfo
+
+NO_TYPE = DALIDataType.NO_TYPE
+BOOL = DALIDataType.BOOL
+UINT8, INT8 = DALIDataType.UINT8, DALIDataType.INT8
+UINT16, INT16 = DALIDataType.UINT16, DALIDataType.INT16
+UINT32, INT32 = DALIDataType.UINT32, DALIDataType.INT32
+UINT64, INT64 = DALIDataType.UINT64, DALIDataType.INT64
+FLOAT16, FLOAT, FLOAT64 = DALIDataType.FLOAT16, DALIDataType.FLOAT, DALIDataType.FLOAT64
+
+RGB, BGR, GRAY, YCbCr, ANY_DATA = DALIImageType
+
+INTERP_NN = DALIInterpType.INTERP_NN
+INTERP_LINEAR = DALIInterpType.INTERP_LINEAR
+INTERP_CUBIC = DALIInterpType.INTERP_CUBIC
+INTERP_LANCZOS3 = DALIInterpType.INTERP_LANCZOS3
+INTERP_TRIANGULAR = DALIInterpType.INTERP_TRIANGULAR
+INTERP_GAUSSIAN = DALIInterpType.INTERP_GAUSSIAN
+
+TensorLayout = str
+NCHW, NHWC, NFCHW, NFHWC, SAME = "CHW", "HWC", "FCHW", "FHWC", ""
+
+CPU_ONLY_DEVICE_ID = -99999
+
+
+def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
+    return dali_type.numpy.type
+
+
+def to_dali_type(framework_type: Any) -> DALIDataType:
+    """The element type for a NumPy or PyTorch one."""
+    name = str(framework_type)
+    return DALIDataType.of(name.removeprefix("torch.") if "torch." in name else framework_type)
+
+
+def Constant(
+    value: Any,
+    dtype: DALIDataType | None = None,
+    shape: Sequence[int] | int | None = None,
+    layout: str | None = None,
+    device: str | None = None,
+    name: str | None = None,
+) -> DataNode | ScalarConstant:
+    """A node with the same tensor as every sample. A bare number gives a `ScalarConstant`.
+
+    A single value fills `shape`. With no `dtype`, 64-bit values become 32-bit ones.
+    """
+    is_number = isinstance(value, int | float | np.generic | ScalarConstant)
+    if is_number and shape is None and layout is None and device is None and name is None:
+        return ScalarConstant(value, dtype)
+    origin = Origin.here("Constant")
+    if device not in (None, "cpu", "gpu"):
+        raise ArgumentError(origin.cite(f"'device' must be 'cpu' or 'gpu', not {device!r}"))
+    return DataNode(constant_value(value, origin, dtype, shape, layout, name), device)
