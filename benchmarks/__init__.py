@@ -1,0 +1,1 @@
+"""Feedline's benchmark. From the repository's root: python -m benchmarks --help"""

@@ -1,0 +1,76 @@
+"""Measure Feedline, DALI and torchvision on a folder of JPEG photographs, and print Markdown."""
+
+import argparse
+import importlib.metadata
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import rivals, scaling
+from benchmarks.bench import BATCH_SIZE, MOSAIC_BATCH_SIZE, Bench
+from benchmarks.datasets import find_photographs
+from benchmarks.report import print_setting
+
+_PARTS = {
+    "training": rivals.training,
+    "validation": rivals.validation,
+    "large": rivals.large,
+    "steps": scaling.steps,
+    "threads": scaling.threads,
+    "first-batch": rivals.first_batch,
+    "graphs": scaling.graphs,
+    "files": scaling.files,
+    "memory": scaling.memory,
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog="parts:\n" + "\n".join(f"  {x:12} {part.__doc__}" for x, part in _PARTS.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("folder", type=Path, help="JPEG photographs at any depth")
+    parser.add_argument("parts", nargs="*", default=[], help="the parts to run (default: all)")
+    parser.add_argument("--torchvision", metavar="PYTHON", help="an interpreter that has it")
+    for option, default, meaning in (
+        ("--threads", 2, "threads or workers"),
+        ("--rounds", 3, "processes for each median"),
+        ("--batches", 30, f"batches of {BATCH_SIZE} photographs in an epoch"),
+        ("--large-batches", 4, f"batches of {MOSAIC_BATCH_SIZE} mosaics in an epoch"),
+    ):
+        parser.add_argument(
+            option, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"
+        )
+    return parser
+
+
+def main() -> None:
+    parser = _parser()
+    given = parser.parse_intermixed_args()
+    counts = given.threads, given.rounds, given.batches, given.large_batches
+    if min(counts) < 1:
+        parser.error("counts must be at least 1")
+    if unknown := set(given.parts) - set(_PARTS):
+        parser.error(f"no part is named {unknown.pop()!r}; the parts are {', '.join(_PARTS)}")
+    if not (photographs := find_photographs(given.folder)):
+        parser.error(f"no JPEG files in {given.folder}")
+
+    interpreters = {"feedline": sys.executable}
+    if any(each.name.startswith("nvidia-dali") for each in importlib.metadata.distributions()):
+        interpreters["nvidia.dali"] = sys.executable
+    if given.torchvision:
+        python = shutil.which(given.torchvision) or parser.error(f"can't run {given.torchvision}")
+        interpreters["torchvision"] = str(Path(python).absolute())
+
+    with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as scratch:
+        bench = Bench(photographs, Path(scratch), interpreters, *counts)
+        print_setting(bench)
+        for name in given.parts or _PARTS:
+            _PARTS[name](bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Each public function is one measurement, for a process that has done nothing else."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from benchmarks.probes.pipelines import build_pipeline
+from benchmarks.probes.workload import Workload
+
+_LEAST_LATER_SECONDS = 1.0
+
+
+def speed(work: Workload) -> dict[str, float]:
+    """Images a second. Later epochs go on until they are long enough to time."""
+    epoch = _epochs(work)
+    first = [_seconds(epoch)]
+    later: list[float] = []
+    while sum(later) < _LEAST_LATER_SECONDS:
+        later.append(_seconds(epoch))
+    images = work.steps * work.batch_size
+    return {"first": images / sum(first), "later": images * len(later) / sum(later)}
+
+
+def first_batch(work: Workload) -> dict[str, float]:
+    """The wall clock on arrival, for the parent to compare with when it started this process."""
+    next(iter(_epochs(work)()))
+    return {"arrival": time.time()}
+
+
+def step_times(work: Workload, later_epochs: int) -> dict[str, float]:
+    """Milliseconds an image in each step, keyed "first/STEP" and "later/STEP"."""
+    pipeline = build_pipeline(work)
+    times = {}
+    for period, epochs in (("first", 1), ("later", later_epochs)):
+        before = _cpu_seconds(pipeline)
+        for _ in range(epochs * work.steps):
+            pipeline.run()
+        images = epochs * work.steps * work.batch_size
+        for step, seconds in _cpu_seconds(pipeline).items():
+            times[f"{period}/{step}"] = 1000 * (seconds - before[step]) / images
+    return times
+
+
+def resident_memory(work: Workload, epochs: int) -> dict[str, float]:
+    """Megabytes after each epoch."""
+    import psutil
+
+    epoch = _epochs(work)
+    sizes = {}
+    for number in range(1, epochs + 1):
+        _seconds(epoch)
+        sizes[str(number)] = psutil.Process().memory_info().rss / 1e6
+    return sizes
+
+
+def listing_time(warm_up: Workload, work: Workload) -> dict[str, float]:
+    """From the definition to the first batch, with the library and its kernels loaded already."""
+    build_pipeline(warm_up).run()
+    began = time.perf_counter()
+    pipeline = build_pipeline(work)
+    pipeline.run()
+    return {"seconds": time.perf_counter() - began}
+
+
+def graph_time(warm_up: Workload, nodes: int) -> dict[str, float]:
+    """Defining and building a chain of flips, casts and sums that has this many nodes."""
+    from feedline import Pipeline, fn, types
+
+    build_pipeline(warm_up).run()
+    began = time.perf_counter()
+    with Pipeline(warm_up.batch_size, warm_up.threads) as pipeline:
+        files, _ = fn.readers.file(file_root=warm_up.folder)
+        images = fn.decoders.image(files)
+        for _ in range(nodes // 4):
+            flipped = fn.flip(images, horizontal=fn.random.coin_flip())
+            images = fn.cast(images + flipped, dtype=types.UINT8)
+        pipeline.set_outputs(images)
+    pipeline.build()
+    return {"seconds": time.perf_counter() - began}
+
+
+def _epochs(work: Workload) -> Callable[[], Iterable[Any]]:
+    """A function that gives the next epoch's batches."""
+    if work.library == "torchvision":
+        from benchmarks.probes.data_loader import build_loader
+
+        return build_loader(work).__iter__
+    pipeline = build_pipeline(work)
+    return lambda: (pipeline.run() for _ in range(work.steps))
+
+
+def _seconds(epoch: Callable[[], Iterable[Any]]) -> float:
+    began = time.perf_counter()
+    for _ in epoch():
+        pass
+    return time.perf_counter() - began
+
+
+def _cpu_seconds(pipeline: Any) -> dict[str, float]:
+    return {**pipeline.stats()["step_seconds"], "The whole process": time.process_time()}
