@@ -138,3 +138,9 @@ def test_another_file_is_not_overwritten(write):
 @pytest.mark.parametrize(("path", "cause"), [("sheet.jpg", ".png"), ("absent/a.png", "absent")])
 def test_an_unusable_output_is_refused(path, cause):
     assert_refused(demo("--output", path), cause)
+
+
+def test_help_lists_the_options():
+    result = demo("--help")
+    assert result.exit_code == 0
+    assert "epochs" in result.output
