@@ -1,5 +1,7 @@
 """Feedline reads, decodes and augments training data, with NVIDIA DALI's interface."""
 
+from typing import NoReturn as _NoReturn
+
 from feedline import fn, ir, ops, pipeline, tensors, types
 from feedline.ir.errors import ArgumentError, PipelineError
 from feedline.pipeline import Pipeline, pipeline_def
@@ -17,3 +19,10 @@ __all__ = [
     "tensors",
     "types",
 ]
+
+_UNSUPPORTED = ("auto_aug", "math", "newaxis", "tfrecord")
+
+
+def __getattr__(name: str) -> _NoReturn:
+    reason = ": this part of DALI is not supported" if name in _UNSUPPORTED else ""
+    raise AttributeError(f"module 'feedline' has no attribute {name!r}{reason}")

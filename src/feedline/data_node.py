@@ -74,9 +74,16 @@ class DataNode:
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
-            "a node has no value until the pipeline runs, so it can't decide an `if`, `and`, `or` "
-            "or `not`; use `&`, `|` and `~`, or pass it as a per-sample argument"
+            "conditionals are not supported: a node can't decide an `if`, `and`, `or` or `not`; "
+            "use `&`, `|` and `~`, or pass it as a per-sample argument"
         )
+
+    def __getitem__(self, index: Any) -> NoReturn:
+        raise TypeError(
+            "subscripts on a node are not supported; `fn.crop` takes a window of an image"
+        )
+
+    __iter__ = None  # or unpacking would try subscripts
 
     def __repr__(self) -> str:
         return f"DataNode({self._value.node.origin.operator}, device={self.device!r})"

@@ -7,12 +7,13 @@ import numpy as np
 
 from feedline.data_node import DataNode
 from feedline.frontend.constants import ScalarConstant, constant_value
+from feedline.frontend.settings import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
 from feedline.ir.element_type import DataType as DALIDataType
 from feedline.ir.errors import ArgumentError, Origin
 from feedline.operators.enums import ImageType as DALIImageType
 from feedline.operators.enums import Interpolation as DALIInterpType
-from feedline.runtime.sources import BatchInfo as BatchInfo
-from feedline.runtime.sources import SampleInfo as SampleInfo
+from feedline.runtime.pulled_source import BatchInfo as BatchInfo
+from feedline.runtime.pulled_source import SampleInfo as SampleInfo
 
 NO_TYPE = DALIDataType.NO_TYPE
 BOOL = DALIDataType.BOOL
@@ -33,8 +34,6 @@ INTERP_GAUSSIAN = DALIInterpType.INTERP_GAUSSIAN
 
 TensorLayout = str
 NCHW, NHWC, NFCHW, NFHWC, SAME = "CHW", "HWC", "FCHW", "FHWC", ""
-
-CPU_ONLY_DEVICE_ID = -99999
 
 
 def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:

@@ -97,10 +97,10 @@ def for_each(indices: Sequence[int], action: Callable[[int, Workspace], None]) -
             if failures:
                 return
 
-    if indices:
-        yield Section(work, len(indices))
-    if failures:
-        try:
+    try:
+        if indices:
+            yield Section(work, len(indices))
+        if failures:
             raise failures[min(failures)]
-        finally:
-            failures.clear()
+    finally:
+        failures.clear()  # a failure's traceback holds this dictionary

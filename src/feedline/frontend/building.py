@@ -4,6 +4,7 @@ import warnings
 
 from feedline.backends.choice import BACKENDS
 from feedline.backends.program import Program
+from feedline.formats.jpeg.index import EntropyIndex
 from feedline.frontend.settings import Settings
 from feedline.ir.errors import ArgumentError, Origin, PipelineError
 from feedline.ir.graph import Graph
@@ -40,6 +41,16 @@ def start(graph: Graph, settings: Settings) -> Executor:
     program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
     if "gpu" in graph.output_devices or any(node.device != "cpu" for node in graph.nodes):
         warnings.warn(_NO_GPU, stacklevel=1)
-    resources = Resources(settings.batch_size, max_image_pixels=settings.max_image_pixels)
+    resources = Resources(
+        settings.batch_size, max_image_pixels=settings.max_image_pixels, index=_open_index(settings)
+    )
     depth = max(settings.queue_sizes) if settings.exec_async else 1
     return Executor(program, resources, settings.thread_count, depth)
+
+
+def _open_index(settings: Settings) -> EntropyIndex:
+    try:
+        return EntropyIndex(settings.index_memory_limit, settings.index_dir)
+    except (OSError, ValueError) as error:
+        problem = f"'index_dir' must be a folder, or a place where one can be made: {error}"
+        raise ArgumentError(Origin.here("Pipeline").cite(problem)) from None

@@ -7,6 +7,13 @@ from typing import Any
 
 from feedline.frontend.pipeline import Pipeline, as_outputs
 from feedline.frontend.settings import NAMES
+from feedline.ir.errors import ArgumentError, Origin, suggest
+
+# A DALI script may have a parameter of its own under any other name, such as `backend`.
+_SHARED = {
+    *inspect.signature(Pipeline).parameters,
+    *("checkpoint", "enable_checkpointing", "output_dtype", "output_layout", "output_ndim"),
+} - {"options"}
 
 
 def pipeline_def(
@@ -14,9 +21,9 @@ def pipeline_def(
 ) -> Any:
     """Decorate a function that defines a graph.
 
-    `Pipeline`'s arguments go to the decorator or to the call, where they override. One that the
-    function has as a parameter is passed to both. With `enable_conditionals`, a branch on a
-    Python value works as usual, and a branch on a node raises an error.
+    `Pipeline`'s arguments go to the decorator or to the call, where they override. One of DALI's
+    that the function has as a parameter is passed to both. With `enable_conditionals`, a branch
+    on a Python value works as usual, and a branch on a node raises an error.
     """
     if fn is None:
         return functools.partial(pipeline_def, **defaults)
@@ -28,7 +35,10 @@ def pipeline_def(
         if "enable_conditionals" not in own:
             given.pop("enable_conditionals", None)
         passed = {x: y for x, y in given.items() if x in own or (takes_any and x not in NAMES)}
-        settings = {x: y for x, y in given.items() if x in NAMES or x not in passed}
+        settings = {x: y for x, y in given.items() if x in _SHARED or x not in passed}
+        for name in settings.keys() - NAMES:
+            problem = f"there is no argument {name!r}.{suggest(name, [*own, *NAMES])}"
+            raise ArgumentError(Origin.here(getattr(fn, "__name__", "Pipeline")).cite(problem))
         pipeline = Pipeline(**(defaults | settings))
         with pipeline:
             outputs = fn(*inputs, **passed)

@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.frontend.calls import call, documentation
 from feedline.ir.errors import ArgumentError, Origin
-from feedline.runtime.sources import is_iterable
+from feedline.runtime.pulled_source import is_iterable
 
 _CYCLES = {None: "no", False: "no", True: "quiet"}
 

@@ -1,6 +1,7 @@
 """Operators as objects, which take their arguments when made and when called."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from feedline.frontend.calls import call, documentation
@@ -13,13 +14,24 @@ class OperatorObject:
 
     def __init__(self, **arguments: Any) -> None:
         self._arguments = {name: value for name, value in arguments.items() if value is not None}
+        self._origin = Origin.here(self._op)
 
     @property
     def device(self) -> str:
         return self._arguments.get("device", "cpu")
 
     def __call__(self, *inputs: Any, **arguments: Any) -> Any:
-        return call(self._op, inputs, self._with(arguments))
+        with self._citing_both_lines():
+            return call(self._op, inputs, self._with(arguments))
+
+    @contextmanager
+    def _citing_both_lines(self) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            if Origin.here(self._op) == self._origin:
+                raise
+            raise ArgumentError(f"{error}\n{self._origin.cite('was made here')}") from None
 
     def _with(self, arguments: dict[str, Any]) -> dict[str, Any]:
         later = {name: value for name, value in arguments.items() if value is not None}
@@ -39,7 +51,8 @@ class ExternalSource(OperatorObject):
         super().__init__(source=source, num_outputs=num_outputs, **arguments)
 
     def __call__(self, **arguments: Any) -> Any:  # type: ignore[override]
-        return external_source(**self._with(arguments))
+        with self._citing_both_lines():
+            return external_source(**self._with(arguments))
 
 
 class Compose:

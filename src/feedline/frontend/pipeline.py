@@ -2,15 +2,17 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from feedline.data_node import DataNode, _as_node
 from feedline.frontend import building, definition
-from feedline.frontend.settings import Settings
+from feedline.frontend.setting_attributes import SettingAttributes
+from feedline.frontend.settings import NO_CHECKPOINTS, Settings
 from feedline.ir import serialization
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import ArgumentError, Origin, PipelineError, SampleError, suggest
@@ -27,7 +29,7 @@ _Path = str | os.PathLike[str]
 _SEED_BITS = 62
 
 
-class Pipeline:
+class Pipeline(SettingAttributes):
     """Makes batches from a graph of operators.
 
     Define the graph with `pipeline_def`, with `set_outputs`, or by overriding `define_graph`.
@@ -40,6 +42,8 @@ class Pipeline:
     backend: "cpu", or "interpreter" for the plain reference.
     optimize: whether the passes run. The default is yes, except for the interpreter.
     max_image_pixels: an image that declares more pixels is refused from its header.
+    index_dir: a folder that keeps the JPEG index across runs, and shares it between processes.
+    index_memory_limit: the most bytes of that index in memory.
     """
 
     def __init__(
@@ -59,10 +63,10 @@ class Pipeline:
     ) -> None:
         sizes = {"batch_size": batch_size, "num_threads": num_threads, "device_id": device_id}
         queue = {"exec_pipelined": exec_pipelined, "prefetch_queue_depth": prefetch_queue_depth}
-        # Subclasses keep their own attributes on `self`, so these names are mangled.
-        self.__settings = Settings.of(
+        self._pipeline_settings = Settings.of(
             {**sizes, **queue, "seed": seed, "exec_async": exec_async, **options}
         )
+        # Subclasses keep their own attributes on `self`, so these names are mangled.
         self.__outputs: list[DataNode] | None = None
         self.__kept: list[Node] = []
         self.__graph: Graph | None = None
@@ -73,6 +77,7 @@ class Pipeline:
         self.__shared: list[tuple[TensorList, ...]] = []
         self.__closes_on_exit: list[bool] = []
         self.__closed = False
+        self.__building = threading.RLock()  # a thread that feeds may race one that runs
 
     # Defining
 
@@ -93,7 +98,9 @@ class Pipeline:
 
     def __enter__(self) -> "Pipeline":
         """A block defines a pipeline that has no outputs yet. It closes one that it runs."""
-        self.__closes_on_exit.append(self.__outputs is not None or self.__graph is not None)
+        defines_itself = type(self).define_graph is not Pipeline.define_graph
+        is_defined = defines_itself or self.__outputs is not None or self.__graph is not None
+        self.__closes_on_exit.append(is_defined)
         Pipeline.push_current(self)
         return self
 
@@ -127,13 +134,14 @@ class Pipeline:
 
     def build(self) -> None:
         """Check and compile the graph, list the files and start the workers. `run` calls this."""
-        if self.__closed:
-            raise PipelineError("the pipeline is closed")
-        if self.__executor is None:
-            graph = self.__analysed_graph()
-            declared = building.declared_outputs(graph, self.__settings)
-            self.__declared = [each for each in enumerate(declared) if each[1] != TensorType()]
-            self.__executor = building.start(graph, self.__settings)
+        with self.__building:
+            if self.__closed:
+                raise PipelineError("the pipeline is closed")
+            if self.__executor is None:
+                graph = self.__analysed_graph()
+                declared = building.declared_outputs(graph, self._pipeline_settings)
+                self.__declared = [each for each in enumerate(declared) if each[1] != TensorType()]
+                self.__executor = building.start(graph, self._pipeline_settings)
 
     def run(self, cuda_stream: Any = None, /, **pipeline_inputs: Any) -> tuple[TensorList, ...]:
         """The next batch of each output. Keywords feed the external sources of those names.
@@ -142,7 +150,7 @@ class Pipeline:
         """
         for name, data in pipeline_inputs.items():
             self.feed_input(name, data)
-        outputs = tuple(self._executor().take(self.iter_setup))
+        outputs = tuple(self.__started().take(self.iter_setup))
         for number, declared in self.__declared:
             try:
                 require_type(declared, outputs[number])
@@ -152,7 +160,7 @@ class Pipeline:
 
     def schedule_run(self) -> None:
         """Start on the next batches without waiting for one."""
-        self._executor().prefetch(self.iter_setup)
+        self.__started().prefetch(self.iter_setup)
 
     def share_outputs(self, cuda_stream: Any = None) -> tuple[TensorList, ...]:
         """Wait for the next batch, and hold it until `release_outputs`."""
@@ -179,7 +187,12 @@ class Pipeline:
         use_copy_kernel: bool = False,
     ) -> None:
         """Queue a batch for an external source that has no `source` of its own."""
-        sources = self._executor().sources
+        executor = self.__started()
+        executor.check_usable()
+        sources = executor.sources
+        if not isinstance(data_node, str | DataNode):
+            problem = f"needs an external source or its name, not a {type(data_node).__name__}"
+            raise ArgumentError(Origin.here("feed_input").cite(problem))
         name = data_node if isinstance(data_node, str) else self.__names.get(data_node._value.node)
         source = sources.get(name or "")
         if not isinstance(source, FedSource):
@@ -190,7 +203,7 @@ class Pipeline:
 
     def input_feed_count(self, input_name: str) -> int:
         """How many batches to feed before the first `run` to fill the queue. One is enough."""
-        return max(self.__settings.queue_sizes)
+        return max(self._pipeline_settings.queue_sizes)
 
     def reset(self) -> None:
         """After `StopIteration`, start the next epoch of the external sources."""
@@ -199,22 +212,25 @@ class Pipeline:
 
     def close(self) -> None:
         """Stop the workers and free the buffers. Batches that are held stay valid."""
-        self.__closed = True
+        with self.__building:
+            self.__closed = True
         self.__shared.clear()
         if self.__executor is not None:
             self.__executor.close()
 
-    def _executor(self) -> Executor:
+    def __started(self) -> Executor:
         if self.__executor is None or self.__closed:
             Pipeline.build(self)
         assert self.__executor is not None
         return self.__executor
 
+    _executor = __started
+
     # Looking inside
 
     def reader_meta(self, name: str | None = None) -> dict[str, Any]:
         """The size and sharding of the named reader, or of all readers by name."""
-        readers = self._executor().readers
+        readers = self.__started().readers
         if name is None:
             return {each: reader.meta() for each, reader in readers.items()}
         if name not in readers:
@@ -234,26 +250,30 @@ class Pipeline:
 
     def output_dtype(self) -> list[DataType | None]:
         """As declared to the constructor. `output_types` has the inferred ones."""
-        return [each.dtype for each in self.__settings.declared_outputs(self.num_outputs)]
+        return [each.dtype for each in self._pipeline_settings.declared_outputs(self.num_outputs)]
 
     def output_ndim(self) -> list[int | None]:
         """As declared to the constructor."""
-        return [each.shape.rank for each in self.__settings.declared_outputs(self.num_outputs)]
+        return [
+            each.shape.rank for each in self._pipeline_settings.declared_outputs(self.num_outputs)
+        ]
 
     def explain(self) -> str:
         """The compiled plan, a step a line."""
-        return explanation.explain(self._executor().program)
+        return explanation.explain(self.__started().program)
 
     def stats(self) -> dict[str, Any]:
         """`batches` taken, `wait_seconds` spent waiting for them, and `step_seconds` by step.
 
-        A step's time is summed over the workers.
+        A step's time is summed over the workers. `index` has the `files` and `bytes` in the JPEG
+        index, and the `surveys`: how many times a file had to be read from its start.
         """
-        return (self.__executor or self._executor()).meter.stats()
+        executor = self.__executor or self.__started()
+        return {**executor.meter.stats(), "index": executor.resources.index.stats()}
 
     def trace(self, path: _Path) -> AbstractContextManager[None]:
         """A block whose work is written to `path` as a Chrome trace, a lane for each worker."""
-        executor = self._executor()
+        executor = self.__started()
         return executor.meter.trace(path, [thread.name for thread in executor.workers.threads])
 
     def save_graph_to_dot_file(
@@ -265,18 +285,17 @@ class Pipeline:
         use_colors: bool = False,
     ) -> None:
         """Write the graph as defined for Graphviz, with types on the edges if `show_tensors`."""
-        dot = explanation.to_dot(self.__analysed_graph(), show_tensors, use_colors)
-        Path(filename).write_text(dot, "utf-8")
+        dot = explanation.to_dot(self.__analysed_graph(), show_tensors, bool(show_ids), use_colors)
+        Path(filename).write_text(dot, "utf-8", errors="replace")
 
     # Storing
 
     def serialize(self, define_graph: Any = None, filename: _Path | None = None) -> bytes:
         """The definition and settings as JSON. It holds no position in the data."""
         if define_graph is not None:
-            with self:
-                self.set_outputs(define_graph())
+            self.__define(define_graph)
         self.__analysed_graph()
-        data = serialization.dump(self.__defined_graph(), asdict(self.__settings))
+        data = serialization.dump(self.__defined_graph(), asdict(self._pipeline_settings))
         if filename is not None:
             Path(filename).write_bytes(data)
         return data
@@ -305,59 +324,33 @@ class Pipeline:
         if self.__executor is not None:
             raise PipelineError("the pipeline is built, so its graph can't change")
         self.__graph, stored = _parse(serialized_pipeline)
-        own = {name: value for name, value in asdict(self.__settings).items() if value is not None}
-        self.__settings, self.__analysed = Settings.of(stored | own), None
+        defaults = asdict(Settings())
+        own = {x: y for x, y in asdict(self._pipeline_settings).items() if y != defaults[x]}
+        self._pipeline_settings, self.__analysed = Settings.of(stored | own), None
         self.build()
 
-    # Settings
-
-    @property
-    def max_batch_size(self) -> int | None:
-        return self.__settings.batch_size
-
-    batch_size = max_batch_size
-
-    @property
-    def num_threads(self) -> int:
-        return self.__settings.thread_count
-
-    @property
-    def device_id(self) -> int | None:
-        return self.__settings.device_id
-
-    @property
-    def seed(self) -> int | None:
-        return self.__settings.seed
-
-    @property
-    def prefetch_queue_depth(self) -> int | dict[str, int]:
-        return self.__settings.prefetch_queue_depth
-
-    @property
-    def cpu_queue_size(self) -> int:
-        return self.__settings.queue_sizes[0]
-
-    @property
-    def gpu_queue_size(self) -> int:
-        return self.__settings.queue_sizes[1]
-
-    @property
-    def exec_pipelined(self) -> bool:
-        return self.__settings.exec_pipelined
-
-    @property
-    def exec_async(self) -> bool:
-        return self.__settings.exec_async
+    def checkpoint(self, filename: _Path | None = None) -> NoReturn:
+        raise PipelineError(NO_CHECKPOINTS)
 
     @property
     def num_outputs(self) -> int:
         return len(self.__defined_graph().outputs)
 
+    def __define(self, define_graph: Callable[[], Any]) -> None:
+        Pipeline.push_current(self)
+        try:
+            outputs = define_graph()
+        finally:
+            Pipeline.pop_current()
+        if outputs is not None:
+            self.set_outputs(outputs)
+        elif self.__outputs is None:
+            raise PipelineError("`define_graph` returned no outputs")
+
     def __defined_graph(self) -> Graph:
         if self.__graph is None:
             if self.__outputs is None:
-                with self:
-                    self.set_outputs(self.define_graph())
+                self.__define(self.define_graph)
             outputs = self.__outputs or []
             values, devices = [each._value for each in outputs], [each.device for each in outputs]
             self.__graph, self.__names = definition.collect(values, devices, self.__kept)
@@ -377,5 +370,8 @@ def as_outputs(returned: Any) -> Sequence[Any]:
 
 
 def _parse(data: bytes | str) -> tuple[Graph, dict[str, Any]]:
-    content = data.encode() if isinstance(data, str) else bytes(data)
+    if not isinstance(data, str | bytes | bytearray | memoryview):
+        kind = type(data).__name__
+        raise ArgumentError(f"'serialized_pipeline' must be bytes, not a {kind}; see 'filename'")
+    content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
     return serialization.parse(content, definition.accept_stored)

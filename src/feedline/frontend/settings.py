@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from feedline.backends.choice import BACKENDS
+from feedline.formats.jpeg.index import DEFAULT_MEMORY_LIMIT
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import ArgumentError, Origin, suggest
 from feedline.ir.shape import PartialShape
@@ -19,6 +20,10 @@ _HINTS = """
     set_affinity stream_policy
 """
 _MAX_THREADS = 4096
+_MAX_QUEUE_DEPTH = 1024
+
+CPU_ONLY_DEVICE_ID = -99999
+NO_CHECKPOINTS = "checkpoints are not supported; an iterator's `set_epoch` resumes at an epoch"
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class Settings:
     backend: str = "cpu"
     optimize: bool | None = None
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
+    index_dir: str | None = None
+    index_memory_limit: int = DEFAULT_MEMORY_LIMIT
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
@@ -95,19 +102,31 @@ def _checked(name: str, value: Any) -> Any:
     if name not in NAMES:
         raise ValueError(f"there is no argument {name!r}.{suggest(name, NAMES)}")
     if name in ("enable_checkpointing", "checkpoint") and value:
-        raise ValueError(f"{name!r} is not supported; an iterator's `set_epoch` resumes an epoch")
+        raise ValueError(f"{name!r}: {NO_CHECKPOINTS}")
     if name in ("batch_size", "num_threads") and read(int) == -1:
         return None
     if name == "num_threads" and read(int) > _MAX_THREADS:
         raise ValueError(f"'num_threads' must be at most {_MAX_THREADS}")
     if name in ("device_id", "seed"):
         return read(int) if read(int) >= 0 else None
-    if name == "prefetch_queue_depth" and isinstance(value, dict):
-        return {key: read(int, value.get(key), minimum=1) for key in ("cpu_size", "gpu_size")}
-    if name in ("batch_size", "num_threads", "prefetch_queue_depth", "max_image_pixels"):
+    if name == "prefetch_queue_depth":
+
+        def depth(given: Any) -> int:
+            if read(int, given, minimum=1) > _MAX_QUEUE_DEPTH:
+                raise ValueError(f"{name!r} must be at most {_MAX_QUEUE_DEPTH}")
+            return read(int, given)
+
+        if isinstance(value, dict):
+            return {key: depth(value.get(key)) for key in ("cpu_size", "gpu_size")}
+        return depth(value)
+    if name in ("batch_size", "num_threads", "max_image_pixels"):
         return read(int, minimum=1)
     if name in ("exec_pipelined", "exec_async", "optimize"):
         return read(bool)
+    if name == "index_memory_limit":
+        return read(int, minimum=0)
+    if name == "index_dir":
+        return read(str)
     if name == "backend":
         return read(str, choices=tuple(BACKENDS))
     if name.startswith("output_"):

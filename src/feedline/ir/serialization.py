@@ -76,7 +76,7 @@ def parse(data: bytes, accept: Callable[[Node], Node]) -> tuple[Graph, dict[str,
         raise _refusal("it is damaged: its version or checksum is wrong")
     try:
         return _graph(document, accept), dict(document["settings"])
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise _refusal(f"it is damaged: {error!r}") from None
 
 

@@ -2,9 +2,11 @@
 
 import operator
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
 
+from feedline.frontend.settings import NO_CHECKPOINTS
 from feedline.ir.errors import ArgumentError, Origin
 from feedline.operators.readers.order import Order
 from feedline.pipeline import Pipeline
@@ -17,6 +19,8 @@ _AUTO_RESETS = {"yes": True, True: True, "no": False, False: False, None: False}
 
 
 class _BaseIterator:
+    """Subclasses in DALI scripts use the names with one underscore. The others are mangled."""
+
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
@@ -28,27 +32,29 @@ class _BaseIterator:
         last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
         prepare_first_batch: bool = True,
     ) -> None:
-        self._pipes = [pipelines] if isinstance(pipelines, Pipeline) else list(pipelines)
+        self._pipes = self._listed(pipelines)
         if fill_last_batch is not None:
             last_batch_policy = LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
-        self._check(size, reader_name, auto_reset, last_batch_policy)
-        self.batch_size: int = self._pipes[0]._executor().resources.batch_size
+        self.__check(size, reader_name, auto_reset, last_batch_policy)
+        self.__executors = [Pipeline._executor(pipeline) for pipeline in self._pipes]
+        self.batch_size: int = self.__executors[0].resources.batch_size
         self._auto_reset = _AUTO_RESETS[auto_reset]
         self._reader_name, self._last_batch_policy = reader_name, last_batch_policy
-        self._prepares = prepare_first_batch
-        self._size = int(size)
+        self.__prepares = prepare_first_batch
+        self._size, self._last_batch_padded = int(size), last_batch_padded
+        self._num_gpus, self._first_batch = len(self._pipes), None
 
-        schedules = [self._schedule(number) for number in range(len(self._pipes))]
+        schedules = [self.__schedule(number) for number in range(len(self._pipes))]
         if len({each and each.steps for each in schedules}) > 1:
             raise self._mistake("the pipelines' readers differ in their size or number of shards")
-        self._steps = schedules[0].steps if schedules[0] else None
+        self.__steps = schedules[0].steps if schedules[0] else None
         if schedules[0]:
-            self._describe(schedules[0])
-        self._epoch = max(
-            pipeline._executor().follow(schedule, last_batch_policy)
-            for pipeline, schedule in zip(self._pipes, schedules, strict=True)
+            self.__describe(schedules[0])
+        self.__epoch = max(
+            executor.follow(schedule, last_batch_policy)
+            for executor, schedule in zip(self.__executors, schedules, strict=True)
         )
-        self.set_epoch(self._epoch)
+        _BaseIterator.set_epoch(self, self.__epoch)
 
     @property
     def size(self) -> int:
@@ -56,9 +62,9 @@ class _BaseIterator:
         return self._size
 
     def __len__(self) -> int:
-        if self._steps is None:
+        if self.__steps is None:
             raise TypeError("the iterator has no length; give it a 'reader_name' or a 'size'")
-        return self._steps
+        return self.__steps
 
     def __bool__(self) -> bool:
         return True
@@ -76,42 +82,53 @@ class _BaseIterator:
 
     def reset(self) -> None:
         """Go to the start of the next epoch, unless this one has not begun."""
-        if self._step or self._ended:
-            _BaseIterator.set_epoch(self, self._epoch + 1)
+        _BaseIterator.set_epoch(self, self.__epoch + bool(self.__step or self.__ended))
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch. The first is 0."""
         if operator.index(epoch) < 0:
             raise self._mistake(f"the epoch must be at least 0, not {epoch}")
-        self._epoch, self._step, self._counter, self._ended = operator.index(epoch), 0, 0, False
-        for pipeline in self._pipes:
-            pipeline._executor().seek(self._epoch)
-            if self._prepares:
-                pipeline.schedule_run()
+        self.__epoch, self.__step, self._counter, self.__ended = operator.index(epoch), 0, 0, False
+        for executor in self.__executors:
+            executor.seek(self.__epoch)
+        if self.__prepares:
+            for pipeline in self._pipes:
+                Pipeline.schedule_run(pipeline)
+
+    def checkpoints(self) -> NoReturn:
+        raise self._mistake(NO_CHECKPOINTS)
 
     def _get_outputs(self) -> list[Sequence[TensorList]]:
         """The next outputs of each pipeline. A failed step counts, so ranks stay in step."""
-        results: list[Any] = []
-        if self._step != self._steps and not self._ended:
-            results = [_attempt(pipeline) for pipeline in self._pipes]
-        if not results or any(isinstance(each, StopIteration) for each in results):
-            self._ended = True
+        if self.__step == self.__steps or self.__ended or not self.__await_all():
+            self.__ended = True
             if self._auto_reset:
                 self.reset()
             raise StopIteration
-        self._step += 1
+        self.__step += 1
         self._counter += self.batch_size * (1 if self._reader_name else len(self._pipes))
-        for pipeline in self._pipes:
-            pipeline.schedule_run()
+        results: list[Sequence[TensorList]] = []
         try:
-            for index in range(len(results)):
-                if isinstance(results[index], Exception):
-                    raise results[index]
-            return results
-        finally:
-            del results  # an error's traceback holds this frame
+            for pipeline in self._pipes:
+                results.append(Pipeline.run(pipeline))
+        except Exception:
+            for pipeline in self._pipes[len(results) + 1 :]:
+                with suppress(Exception):
+                    Pipeline.run(pipeline)
+            raise
+        return results
 
-    def _check(self, size: float, reader_name: str | None, auto_reset: Any, policy: Any) -> None:
+    def __await_all(self) -> bool:
+        """Do all that is slow before any batch is taken, so that Ctrl-C loses none."""
+        try:
+            for pipeline, executor in zip(self._pipes, self.__executors, strict=True):
+                executor.await_next(pipeline.iter_setup)
+                executor.prefetch(pipeline.iter_setup, spare=1)
+        except StopIteration:
+            return False
+        return True
+
+    def __check(self, size: float, reader_name: str | None, auto_reset: Any, policy: Any) -> None:
         if not self._pipes or len({each.max_batch_size for each in self._pipes}) > 1:
             raise self._mistake("needs one or more pipelines, all of one batch size")
         if not isinstance(policy, LastBatchPolicy):
@@ -123,10 +140,10 @@ class _BaseIterator:
         if 0 <= size < len(self._pipes):
             raise self._mistake("'size' must be at least 1 for each pipeline")
 
-    def _schedule(self, number: int) -> Epochs | None:
+    def __schedule(self, number: int) -> Epochs | None:
         """The epochs of one pipeline, or None if only its sources can end one."""
         pipeline, policy, count = self._pipes[number], self._last_batch_policy, len(self._pipes)
-        readers = pipeline._executor().readers
+        readers = self.__executors[number].readers
         if self._reader_name is not None:
             pipeline.reader_meta(self._reader_name)  # refuses an unknown name
             return Epochs(policy, self.batch_size, readers[self._reader_name].order, True)
@@ -136,7 +153,7 @@ class _BaseIterator:
             if sole and sole.size // sole.shard_count <= self._size / count <= sole.longest_shard:
                 return Epochs(policy, self.batch_size, sole, True)
             return Epochs(policy, self.batch_size, Order(self._size, number, count, False), False)
-        if policy is LastBatchPolicy.FILL or not readers or pipeline._executor().sources:
+        if policy is LastBatchPolicy.FILL or not readers or self.__executors[number].sources:
             return None
         if sole is None:
             raise self._mistake(
@@ -144,7 +161,7 @@ class _BaseIterator:
             )
         return Epochs(policy, self.batch_size, sole, True)
 
-    def _describe(self, epochs: Epochs) -> None:
+    def __describe(self, epochs: Epochs) -> None:
         """Set the attributes that training scripts read."""
         shards = epochs.shards
         self._size_no_pad, self._shards_num = shards.size, shards.shard_count
@@ -154,6 +171,14 @@ class _BaseIterator:
             self._size = shards.longest_shard if shards.pads else epochs.steps * self.batch_size
         if caveat := epochs.caveat():
             warnings.warn(caveat, stacklevel=1)
+
+    def _listed(self, pipelines: Any) -> list[Pipeline]:
+        listed = list(pipelines) if isinstance(pipelines, Iterable) else [pipelines]
+        for each in listed:
+            if not isinstance(each, Pipeline):
+                hint = "; call it to make one" if callable(each) else ""
+                raise self._mistake(f"needs a Pipeline, not a {type(each).__name__}{hint}")
+        return listed
 
     def _mistake(self, problem: str) -> ArgumentError:
         return ArgumentError(Origin.here(type(self).__name__).cite(problem))
@@ -176,10 +201,3 @@ class _Loop:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_iterator"), name)
-
-
-def _attempt(pipeline: Pipeline) -> Sequence[TensorList] | Exception:
-    try:
-        return Pipeline.run(pipeline)
-    except Exception as error:
-        return error

@@ -2,7 +2,6 @@
 
 import time
 import weakref
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,8 +12,10 @@ from feedline.operators.readers.external_source import ExternalSource
 from feedline.operators.readers.reader import Reader
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
 from feedline.runtime.explanation import step_names
+from feedline.runtime.failures import detached
 from feedline.runtime.meter import Meter
-from feedline.runtime.sources import FedSource, Item, PulledSource, Source
+from feedline.runtime.pulled_source import PulledSource
+from feedline.runtime.sources import FedSource, Item, Source
 from feedline.runtime.workers import Job, Workers
 from feedline.storage.tensor_list import TensorList
 
@@ -22,13 +23,20 @@ Setup = Callable[[], object]
 """The user's chance to feed inputs, called before each iteration is scheduled."""
 
 
-class _Scheduled(NamedTuple):
+class _Place(NamedTuple):
     tick: Tick
+    serial: int
+    """Which of the sources' items goes with it."""
+
+
+class _Scheduled(NamedTuple):
     job: Job
-    taken: dict[str, Item]
+    after: _Place
 
 
 class Executor:
+    """Its state changes by single assignments, so Ctrl-C or `close` can come at any time."""
+
     def __init__(self, program: Program, resources: Resources, threads: int, depth: int) -> None:
         self.program, self.resources, self._depth = program, resources, depth
         operators = {str(step.node.name): step.operator for step in program.steps}
@@ -41,11 +49,11 @@ class Executor:
         self.meter = Meter(step_names(program))
         self._epochs: Epochs | None = None
         self._policy: LastBatchPolicy | None = None
-        self._next = Tick(size=resources.batch_size)
-        self._scheduled: deque[_Scheduled] = deque()
+        self._place = _Place(Tick(size=resources.batch_size), 0)  # the consumer's next batch
+        self._scheduled: tuple[_Scheduled, ...] = ()
+        self._set_up = 0  # how many items `Setup` has been called for
         self._sources_ended = False
         self._reported_end = False
-        self._closed = False
         self.workers = Workers(threads)
         self._release = weakref.finalize(self, _release, self.workers, resources)
 
@@ -53,37 +61,43 @@ class Executor:
     def is_idle(self) -> bool:
         return not self._scheduled
 
-    @property
-    def position(self) -> Tick:
-        """The batch that the consumer gets next."""
-        return self._scheduled[0].tick if self._scheduled else self._next
-
-    def prefetch(self, setup: Setup) -> None:
+    def prefetch(self, setup: Setup, spare: int = 0) -> None:
         """Schedule iterations up to the queue's depth, as far as there is data for them."""
         self.check_usable()
-        has_steps = self._epochs is None or self._epochs.steps > 0
-        while has_steps and len(self._scheduled) < self._depth and not self._sources_ended:
+        while len(self._scheduled) < self._depth + spare and not self._sources_ended:
             if not self._schedule(setup):
                 return
 
-    def take(self, setup: Setup) -> Sequence[TensorList]:
-        """The next batch's outputs. Its error, if it has one, costs no other batch."""
+    def await_next(self, setup: Setup) -> _Scheduled:
+        """Wait for the next batch, which stays the next one until it is taken."""
+        scheduled = self._scheduled
+        if scheduled and scheduled[0].job.done and len(scheduled) >= self._depth:
+            self.check_usable()
+            return scheduled[0]
         began = time.perf_counter_ns()
         self.prefetch(setup)
-        while not self._scheduled:
+        while not (scheduled := self._scheduled):
+            self.check_usable()
             if self._sources_ended:
                 self._reported_end = True
                 raise StopIteration
             for source in self.sources.values():
-                if isinstance(source, FedSource) and not source.is_ready(True):
+                if isinstance(source, FedSource) and not source.is_ready(self._place.serial, True):
                     source.await_data()
             self.prefetch(setup)
-        job = self._scheduled[0].job
-        job.wait()  # after Ctrl-C here, the batch is still the next one
+        self.workers.wait(scheduled[0].job)
         self.check_usable()
-        self._scheduled.popleft()
         self.meter.record_wait(began, time.perf_counter_ns())
+        return scheduled[0]
+
+    def take(self, setup: Setup) -> Sequence[TensorList]:
+        """The next batch's outputs. Its error, if it has one, costs no other batch."""
+        job, after = self.await_next(setup)
         self.resources.pool.age()
+        self._place, self._scheduled = after, self._scheduled[1:]
+        self.meter.batches += 1
+        for source in self.sources.values():
+            source.release(after.serial - 1)
         if job.error is not None:
             try:
                 raise job.error
@@ -94,12 +108,14 @@ class Executor:
     def reset(self) -> None:
         """Start the next epoch, if the consumer has been told that this one is over."""
         if self._reported_end:
-            self.seek(self._next.epoch + 1)
+            self.seek(self._place.tick.epoch + 1)
 
     def follow(self, epochs: Epochs | None, policy: LastBatchPolicy) -> int:
         """Cut batches as an iterator needs them. Returns the epoch that it starts with."""
-        epoch = self.position.epoch + (self.position.step > 0)
-        self._cancel()
+        self.check_usable()
+        tick = self._place.tick
+        # A look through `run` costs no epoch: a rank that did not look would be one behind.
+        epoch = tick.epoch + (tick.step > 0 and self._policy is not None)
         self._epochs, self._policy = epochs, policy
         self._restart(epoch)
         return epoch
@@ -107,18 +123,19 @@ class Executor:
     def seek(self, epoch: int) -> None:
         """Go to the start of an epoch. What is prefetched stays if it starts there."""
         self.check_usable()
-        if (self.position.epoch, self.position.step) != (epoch, 0) or self._reported_end:
-            self._cancel()
+        tick = self._place.tick
+        if (tick.epoch, tick.step) != (epoch, 0) or self._reported_end:
             self._restart(epoch)
 
     def close(self) -> None:
-        self._closed = True
         self._release()
+        self._scheduled = ()
+        for source in self.sources.values():
+            source.close()
         self.workers.join()
-        self._scheduled.clear()
 
     def check_usable(self) -> None:
-        if self._closed:
+        if self.workers.stopping:
             raise PipelineError("the pipeline is closed")
         if self.workers.forked:
             raise PipelineError(
@@ -126,63 +143,62 @@ class Executor:
                 "build a new pipeline in this process"
             )
 
-    def _cancel(self) -> None:
-        self._next = self.position
-        while self._scheduled:
-            _, job, taken = self._scheduled.pop()
-            job.cancelled = True
-            for name, item in taken.items():
-                self.sources[name].put_back(item)
-
     def _restart(self, epoch: int) -> None:
+        cancelled, self._scheduled = self._scheduled, ()
+        for each in cancelled:
+            each.job.cancelled = True
         for source in self.sources.values():
             source.restart(epoch)
-        self._sources_ended = self._reported_end = False
+        self._sources_ended = self._epochs is not None and self._epochs.steps == 0
+        self._reported_end = False
         if self._epochs is None:
-            self._next = Tick(epoch, 0, self.resources.batch_size, self._next.offset)
+            tick = Tick(epoch, 0, self.resources.batch_size, self._place.tick.offset)
         else:
-            self._next = self._epochs.tick(epoch, 0)
+            tick = self._epochs.tick(epoch, 0)
+        self._place = _Place(tick, self._place.serial)
 
     def _schedule(self, setup: Setup, may_retry: bool = True) -> bool:
         """Queue one iteration, which may be one that has already failed."""
-        tick, taken = self._next, dict[str, Item]()
+        scheduled = self._scheduled
+        tick, serial = scheduled[-1].after if scheduled else self._place
         try:
-            setup()
-            if not all(source.is_ready(self.is_idle) for source in self.sources.values()):
+            if serial >= self._set_up or not self._has_data(serial):
+                setup()
+                self._set_up = serial + 1
+            if not self._has_data(serial):
                 return False
-            self._take_from_sources(tick.size, taken)
-            tick, fed = self._fit(tick, taken)
-            context = Context(tick, self.resources, fed)
-            job = Job(self.program.run(context, (), self.meter.record))
-            self.workers.submit(job)
+            # Every source moves on even if one fails, so that they stay in step.
+            items = {x: y.item(serial, tick.size, self._policy) for x, y in self.sources.items()}
+            serial += 1
+            tick, job = self._start(tick, items)
         except StopIteration:
-            for name, item in taken.items():
-                self.sources[name].put_back(item)
             if self._epochs is not None and tick.step == 0 and may_retry:
                 # The last epoch took exactly what the sources had, and never saw them end.
-                self._restart(tick.epoch)
+                for source in self.sources.values():
+                    source.restart(tick.epoch)
                 return self._schedule(setup, may_retry=False)
             self._sources_ended = True
             return False
         except Exception as error:
-            job = Job(None, error)
-        self._scheduled.append(_Scheduled(tick, job, taken))
-        self._next = self._after(tick)
+            job = Job(None, detached(error))
+        self._scheduled += (_Scheduled(job, _Place(self._after(tick), serial)),)
         return True
 
-    def _take_from_sources(self, size: int, taken: dict[str, Item]) -> None:
-        """Every source moves on even if one fails, so that they stay in step."""
-        errors = []
-        for name, source in self.sources.items():
-            try:
-                taken[name] = source.take(size, self._policy)
-            except StopIteration:
-                raise
-            except Exception as error:
-                errors.append(error)
-        if errors:
-            taken.clear()
-            raise errors.pop(0)
+    def _has_data(self, serial: int) -> bool:
+        sources = self.sources.values()
+        return not sources or all(each.is_ready(serial, self.is_idle) for each in sources)
+
+    def _start(self, tick: Tick, items: dict[str, Item | Exception]) -> tuple[Tick, Job]:
+        fed: dict[str, Item] = {}
+        for name, item in items.items():
+            if isinstance(item, Exception):
+                return tick, Job(None, item)
+            fed[name] = item
+        if fed:
+            tick, fed = self._fit(tick, fed)
+        job = Job(self.program.run(Context(tick, self.resources, fed), (), self.meter.record))
+        self.workers.submit(job)
+        return tick, job
 
     def _fit(self, tick: Tick, taken: dict[str, Item]) -> tuple[Tick, dict[str, Item]]:
         """Agree on the batch's size with the sources."""
@@ -191,7 +207,7 @@ class Executor:
             raise PipelineError(
                 f"external sources gave batches of different sizes: {sorted(sizes)}"
             )
-        size = sizes.pop() if sizes else tick.size
+        size = sizes.pop()
         if size < tick.size and tick.dataset is not None:
             raise PipelineError(
                 f"an external source gave {size} samples, but the reader {tick.size}"
@@ -216,3 +232,5 @@ class Executor:
 def _release(workers: Workers, resources: Resources) -> None:
     workers.stop()
     resources.pool.close()
+    if not workers.forked:
+        resources.index.close()

@@ -39,7 +39,7 @@ def explain(program: Program) -> str:
     )
 
 
-def to_dot(graph: Graph, show_types: bool, use_colors: bool) -> str:
+def to_dot(graph: Graph, show_types: bool, show_ids: bool, use_colors: bool) -> str:
     numbers = {node: number for number, node in enumerate(graph.nodes)}
     lines = ["digraph pipeline {", "  node [shape=box];"]
 
@@ -49,9 +49,8 @@ def to_dot(graph: Graph, show_types: bool, use_colors: bool) -> str:
 
     for node, number in numbers.items():
         fill = f", style=filled, fillcolor={_DEVICE_COLORS[node.device]}" if use_colors else ""
-        lines.append(
-            f"  n{number} [label={_quoted(title(node), node.name or '', node.device)}{fill}];"
-        )
+        heading = f"{number}: {title(node)}" if show_ids else title(node)
+        lines.append(f"  n{number} [label={_quoted(heading, node.name or '', node.device)}{fill}];")
         for value in node.inputs:
             add_edge(value, f"n{number}")
         for argument, value in node.arguments.items():

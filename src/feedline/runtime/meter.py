@@ -28,7 +28,6 @@ class Meter:
             events.append((threading.current_thread().name, step, began, ended))
 
     def record_wait(self, began: int, ended: int) -> None:
-        self.batches += 1
         self.record(len(self._names) - 1, began, ended)
 
     def stats(self) -> dict[str, Any]:

@@ -1,13 +1,19 @@
-"""Threads that run iterations, the oldest first."""
+"""Threads that run iterations, the oldest first.
+
+The consumer's side takes no lock and uses no `Condition` or `Event`. Those are written in Python,
+so Ctrl-C or a finalizer can strike inside one and leave it locked for good.
+"""
 
 import atexit
 import os
 import threading
 import time
 import weakref
+from queue import SimpleQueue
 from typing import Any
 
 from feedline.backends.step import Section, Work, Workspace
+from feedline.runtime.failures import detached
 
 _EXIT_PATIENCE = 5.0  # seconds; a read from a dead network mount must not hold up the exit
 _WAKE_INTERVAL = 0.5  # seconds; on Windows only a timed wait lets Ctrl-C through
@@ -18,7 +24,7 @@ _started: "weakref.WeakSet[Workers]" = weakref.WeakSet()
 class Job:
     """One iteration. The worker that finishes a section runs the serial part up to the next."""
 
-    def __init__(self, work: Work[Any] | None, error: BaseException | None = None) -> None:
+    def __init__(self, work: Work[Any] | None, error: Exception | None = None) -> None:
         self.work = work
         self.section: Section | None = None
         self.free_seats = 1
@@ -26,13 +32,9 @@ class Job:
         self.cancelled = False
         self.result: Any = None
         self.error = error
-        self._done = threading.Event()
-        if work is None:
-            self._done.set()
-
-    def wait(self) -> None:
-        while not self._done.wait(_WAKE_INTERVAL):
-            pass
+        self.done = work is None
+        self.signal = threading.Lock()
+        self.signal.acquire()
 
     def advance(self) -> bool:
         """Run up to the next section. Returns whether there is one."""
@@ -46,29 +48,33 @@ class Job:
             self.fail(error)
         return False
 
-    def fail(self, error: BaseException) -> None:
-        # Tracebacks through the worker would tie the iteration's buffers into a cycle.
-        error.__context__ = None
-        self.error = error.with_traceback(None)
+    def fail(self, error: Exception) -> None:
+        self.error = detached(error)
 
     def finish(self) -> None:
         self.work = self.section = None
-        self._done.set()
+        self.done = True
+        self.signal.release()
 
 
 class Workers:
     def __init__(self, count: int) -> None:
         self._jobs: list[Job] = []
-        self._changed = threading.Condition()
-        self._stopping = False
+        self._seating = threading.Lock()
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self.stopping = False
         self._process = os.getpid()
         self.threads = [
             threading.Thread(target=self._serve, name=f"feedline worker {number}", daemon=True)
             for number in range(count)
         ]
         _started.add(self)
-        for thread in self.threads:
-            thread.start()
+        try:
+            for thread in self.threads:
+                thread.start()
+        except BaseException:
+            self.stop()
+            raise
 
     @property
     def forked(self) -> bool:
@@ -76,32 +82,43 @@ class Workers:
         return os.getpid() != self._process
 
     def submit(self, job: Job) -> None:
-        with self._changed:
-            if self._stopping:
-                job.finish()
-                return
-            self._jobs.append(job)
-            self._changed.notify()
+        self._jobs.append(job)
+        self._wake(1)
+
+    def wait(self, job: Job) -> None:
+        """Return when the job is done, or when the workers are told to stop."""
+        while not (job.done or self.stopping):
+            job.signal.acquire(timeout=_WAKE_INTERVAL)
 
     def stop(self) -> None:
         """Tell the threads to end after their present section. This does not wait."""
+        self.stopping = True
         if not self.forked:
-            with self._changed:
-                self._stopping = True
-                for job in self._jobs:
-                    job.cancelled = True
-                self._changed.notify_all()
+            for job in self._jobs[:]:
+                job.cancelled = True
+            for _ in self.threads:
+                self._wake_ups.put(None)
 
     def join(self, patience: float | None = None) -> None:
         deadline = None if patience is None else time.monotonic() + patience
         for thread in self.threads:
-            if not self.forked and thread is not threading.current_thread():
+            if not self.forked and thread.is_alive() and thread is not threading.current_thread():
                 thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
+
+    def _wake(self, count: int) -> None:
+        for _ in range(min(count, len(self.threads) - self._wake_ups.qsize())):
+            self._wake_ups.put(None)
 
     def _serve(self) -> None:
         workspace = Workspace()
-        while self._take_a_turn(workspace):
-            pass
+        while True:
+            is_last_look = self.stopping
+            if self._take_a_turn(workspace):
+                continue
+            if is_last_look:
+                return
+            if not self.stopping:
+                self._wake_ups.get()
 
     def _take_a_turn(self, workspace: Workspace) -> bool:
         job = self._take_a_seat()
@@ -112,33 +129,29 @@ class Workers:
                 job.section.work(workspace)
             except Exception as error:
                 job.fail(error)
-        with self._changed:
+        with self._seating:
             job.free_seats = 0
             job.busy_seats -= 1
             if job.busy_seats:
                 return True
         goes_on = job.advance()
-        with self._changed:
+        with self._seating:
             if goes_on and job.section is not None:
                 job.free_seats = job.section.width
-                self._changed.notify(job.free_seats - 1)
+                self._wake(job.free_seats - 1)
             else:
                 self._jobs.remove(job)
                 job.finish()
         return True
 
     def _take_a_seat(self) -> Job | None:
-        with self._changed:
-            while True:
-                for job in self._jobs:
-                    if job.free_seats:
-                        job.free_seats -= 1
-                        job.busy_seats += 1
-                        return job
-                job = None  # type: ignore[assignment]  # an idle worker must hold no batch
-                if self._stopping:
-                    return None
-                self._changed.wait()
+        with self._seating:
+            for job in self._jobs:
+                if job.free_seats:
+                    job.free_seats -= 1
+                    job.busy_seats += 1
+                    return job
+        return None
 
 
 @atexit.register

@@ -73,6 +73,10 @@ class Tensor:
         """The name of the file that this sample came from, or an empty string."""
         return self._source
 
+    def get_property(self, name: str) -> str | None:
+        """The "source_info" or "layout". None if the sample has no such property."""
+        return {"source_info": self._source, "layout": self._layout}.get(name) or None
+
     def squeeze(self, dim: int | None = None) -> bool:
         """Drop one axis of extent 1, or all of them. Returns whether any was dropped."""
         shape = self.shape()

@@ -46,9 +46,10 @@ class DALIGenericIterator(_BaseIterator):
     ) -> None:
         self.output_map = self._output_categories = list(output_map)
         self._conversions = [_CONVERSIONS["dense"]] * len(self.output_map)
-        if len(set(self.output_map)) != len(self.output_map):
-            raise self._mistake(f"the names in 'output_map' must differ: {self.output_map}")
-        for pipeline in [pipelines] if isinstance(pipelines, Pipeline) else pipelines:
+        if isinstance(output_map, str) or len(set(self.output_map)) != len(self.output_map):
+            raise self._mistake(f"'output_map' must be a list of different names: {output_map!r}")
+        pipelines = self._listed(pipelines)
+        for pipeline in pipelines:
             if pipeline.num_outputs != len(self.output_map):
                 counts = f"{len(self.output_map)} names for {pipeline.num_outputs} outputs"
                 raise self._mistake(f"'output_map' has {counts}")

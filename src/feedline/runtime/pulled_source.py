@@ -1,0 +1,174 @@
+"""An `external_source` that calls or iterates over its own `source`."""
+
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from feedline.ir.errors import PipelineError
+from feedline.operators.context import Resources
+from feedline.operators.readers.external_source import ExternalSource
+from feedline.runtime.epochs import LastBatchPolicy
+from feedline.runtime.failures import detached
+from feedline.runtime.sources import Item, Source
+from feedline.storage.arrays import host_array
+from feedline.storage.batch import copied
+from feedline.storage.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class SampleInfo:
+    """Which sample a per-sample source is asked for."""
+
+    idx_in_epoch: int
+    idx_in_batch: int
+    iteration: int
+    epoch_idx: int
+
+
+@dataclass(frozen=True)
+class BatchInfo:
+    """Which batch a source is asked for."""
+
+    iteration: int
+    epoch_idx: int
+
+
+class PulledSource(Source):
+    def __init__(self, operator: ExternalSource, resources: Resources) -> None:
+        super().__init__(operator, resources)
+        source = operator.source
+        self._iterates = is_iterable(source)
+        self._takes_position = not self._iterates and _takes_an_argument(source)
+        self._iterator: Iterator[Any] | None = None
+        self._epoch = self._iteration = self._sample_count = 0
+        self._ended = False
+        # The item in the making, as pulled and as copied. After Ctrl-C it goes on from here.
+        self._pulled: list[Any] = []
+        self._rows: list[Any] = []
+
+    def item(self, serial: int, size: int, policy: LastBatchPolicy | None) -> Item | Exception:
+        if serial not in self._items:
+            self._fill(1 if self.operator.batch else size)
+            item = self._assembled(size, policy)
+            self._items[serial], self._pulled, self._rows = item, [], []
+            self._iteration, self._sample_count = self._iteration + 1, self._sample_count + size
+        return self._items[serial]
+
+    def restart(self, epoch: int) -> None:
+        self._epoch, self._ended = epoch, False
+        # A source that can't start over, or never ends, carries on, so that nothing is lost.
+        if self._takes_position or self.operator.cycle == "raise":
+            self._iterator, self._iteration, self._sample_count = None, 0, 0
+            self._items, self._pulled, self._rows = {}, [], []
+
+    def _fill(self, count: int) -> None:
+        """A row that fails holds its error. The rest are pulled too, so sources stay in step."""
+        pulled, rows = self._pulled, self._rows
+        while len(rows) < count and not self._ended:
+            try:
+                if len(pulled) <= len(rows):
+                    pulled += [self._pull(len(rows))]
+                rows.append(self._row(pulled[-1]))
+            except StopIteration:
+                self._ended = True
+            except Exception as error:
+                pulled[len(rows) :] = [None]
+                rows.append(detached(error))
+            except KeyboardInterrupt:
+                if inspect.isgenerator(self._iterator) and self._iterator.gi_frame is None:
+                    self._warn("Ctrl-C ended the generator, so the rest of its epoch is lost")
+                raise
+
+    def _assembled(self, size: int, policy: LastBatchPolicy | None) -> Item | Exception:
+        rows = self._rows
+        if not rows:
+            raise StopIteration
+        for row in rows:
+            if isinstance(row, Exception):
+                return row
+        if self.operator.batch:
+            return rows[0]
+        if len(rows) < size and policy in (None, LastBatchPolicy.DROP):
+            self._pulled, self._rows = [], []
+            if policy is None:
+                self._warn(
+                    f"the last {len(rows)} samples do not fill a batch, so `run` leaves them out. "
+                    "An iterator with the PARTIAL or FILL policy keeps them."
+                )
+            raise StopIteration
+        if policy is LastBatchPolicy.FILL:
+            rows = rows + rows[-1:] * (size - len(rows))
+        try:
+            columns = enumerate(zip(*rows, strict=True))
+            return [self._batch(data, port, None, copies=False) for port, data in columns]
+        except Exception as error:
+            return detached(error)
+
+    def _row(self, pulled: Any) -> Sequence[Any]:
+        """A copy for each output, as the source may write its next data to the same array."""
+        count = self.operator.num_outputs
+        if count is not None and not (isinstance(pulled, tuple | list) and len(pulled) == count):
+            problem = f"'num_outputs' is {count}, so the source must give a tuple of {count}"
+            raise PipelineError(self.operator.node.origin.cite(problem))
+        outputs = [pulled] if count is None else pulled
+        if self.operator.batch:
+            return [self._batch(data, port, None, copies=True) for port, data in enumerate(outputs)]
+        return [self._sample(data) for data in outputs]
+
+    def _sample(self, sample: Any) -> Any:
+        try:
+            array = host_array(sample)
+        except (TypeError, ValueError) as error:
+            raise PipelineError(self.operator.node.origin.cite(error)) from None
+        if not self.operator.no_copy:
+            array = copied(self._resources.pool.empty, array[None])[0][...]
+        return Tensor(array, sample.layout()) if isinstance(sample, Tensor) else array
+
+    def _pull(self, index: int) -> Any:
+        operator, iteration = self.operator, self._iteration
+        if self._iterates:
+            return self._next_of_iterable()
+        if not self._takes_position:
+            return operator.source()
+        if operator.batch:
+            info = BatchInfo(iteration, self._epoch)
+            return operator.source(info if operator.batch_info else iteration)
+        return operator.source(
+            SampleInfo(self._sample_count + index, index, iteration, self._epoch)
+        )
+
+    def _warn(self, problem: str) -> None:
+        warnings.warn(self.operator.node.origin.cite(problem), stacklevel=1)
+
+    def _next_of_iterable(self) -> Any:
+        source = self.operator.source
+        if self._iterator is not None:
+            try:
+                return next(self._iterator)
+            except StopIteration:
+                if self.operator.cycle != "quiet":
+                    raise
+        self._iterator = iter(source() if _makes_generators(source) else source)
+        return next(self._iterator)
+
+
+def is_iterable(source: Any) -> bool:
+    indexed = hasattr(source, "__getitem__") and not callable(source)
+    return isinstance(source, Iterable) or indexed or _makes_generators(source)
+
+
+def _makes_generators(source: Any) -> bool:
+    call = type(source).__call__ if callable(source) else None
+    return not isinstance(source, Iterable) and any(
+        map(inspect.isgeneratorfunction, (source, call))
+    )
+
+
+def _takes_an_argument(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        return False
+    return True
