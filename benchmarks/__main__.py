@@ -38,8 +38,8 @@ def _parser() -> argparse.ArgumentParser:
     for option, default, meaning in (
         ("--threads", 2, "threads or workers"),
         ("--rounds", 3, "processes for each median"),
-        ("--batches", 30, f"batches of {BATCH_SIZE} photographs in an epoch"),
-        ("--large-batches", 4, f"batches of {MOSAIC_BATCH_SIZE} mosaics in an epoch"),
+        ("--batches", 20, f"batches of {BATCH_SIZE} photographs in an epoch"),
+        ("--large-batches", 2, f"batches of {MOSAIC_BATCH_SIZE} mosaics in an epoch"),
     ):
         parser.add_argument(
             option, type=int, default=default, metavar="N", help=f"{meaning} (default: {default})"

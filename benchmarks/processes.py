@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -42,7 +43,9 @@ def peak_megabytes(python: str, work: Workload) -> float:
 
 def _start(python: str, *call: str | Workload | int) -> subprocess.Popen[bytes]:
     command = [python, "-m", "benchmarks.probes", json.dumps(call)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, cwd=_REPOSITORY)
+    # Without cached bytecode, start-up would mostly measure Python's compiler.
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.Popen(command, stdout=subprocess.PIPE, cwd=_REPOSITORY, env=environment)
 
 
 def _result(process: subprocess.Popen[bytes]) -> Figures:
