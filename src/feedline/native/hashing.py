@@ -20,15 +20,15 @@ def derive_key(*parts: int | str) -> int:
 
 
 @inlined
-def mix(key: int, counter: int) -> np.int64:
+def mix(key: int, counter: int) -> int:
     state = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * _INCREMENT
     state = (state ^ (state >> np.uint64(30))) * _FIRST_FACTOR
     state = (state ^ (state >> np.uint64(27))) * _SECOND_FACTOR
-    return np.int64(state ^ (state >> np.uint64(31)))
+    return int(np.int64(state ^ (state >> np.uint64(31))))
 
 
 @inlined
 def unit_draw(key: int, sample: int, number: int) -> float:
     """A sample's draw of that number, uniform in [0, 1)."""
-    bits = np.uint64(mix(int(mix(key, sample)), number)) >> np.uint64(64 - _FRACTION_BITS)
+    bits = np.uint64(mix(mix(key, sample), number)) >> np.uint64(64 - _FRACTION_BITS)
     return float(bits) / (1 << _FRACTION_BITS)

@@ -18,13 +18,14 @@ _Result = TypeVar("_Result")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
-_OWN_IMPORT = re.compile(rb"^from feedline\.([\w.]+) import", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from feedline\.([\w.]+) import (\([^)]*|.*)", re.MULTILINE)
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 # Kernels allocate nothing, so arrays need no reference counts.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 # An entry point's annotations are its signature.
 Bytes = Annotated[np.ndarray, numba.uint8[::1]]
+Int16s = Annotated[np.ndarray, numba.int16[::1]]
 Int32s = Annotated[np.ndarray, numba.int32[::1]]
 Int64s = Annotated[np.ndarray, numba.int64[::1]]
 Int64Table = Annotated[np.ndarray, numba.int64[:, ::1]]
@@ -43,6 +44,11 @@ def routine(function: _Function) -> _Function:
 def inlined(function: _Function) -> _Function:
     """Compile a function into each of its callers."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def viewing(function: _Function) -> _Function:
+    """Expand a function that returns an array in place, as none can be returned uncounted."""
+    return numba.njit(inline="always", **_OPTIONS)(function)
 
 
 class Kernel(Generic[_Parameters, _Result]):
@@ -121,7 +127,9 @@ def _source_stamp(path: Path) -> str:
         file = pending.pop()
         if file not in sources and file.is_file():
             sources[file] = file.read_bytes()
-            for module in _OWN_IMPORT.findall(sources[file]):
-                pending.append(_PACKAGE.joinpath(*module.decode().split(".")).with_suffix(".py"))
+            for module, names in _OWN_IMPORT.findall(sources[file].decode()):
+                place = _PACKAGE.joinpath(*module.split("."))
+                members = re.findall(r"\w+", names) if place.is_dir() else []
+                pending += [place.with_suffix(".py"), *(place / f"{x}.py" for x in members)]
     checked = str(bool(numba.config.BOUNDSCHECK)).encode()
     return hashlib.sha256(b"".join([*sources.values(), checked])).hexdigest()[:12]

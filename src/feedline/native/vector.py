@@ -198,6 +198,26 @@ def where_less(_: Any, vector: Any, limit: Any, below: Any, otherwise: Any) -> A
     return vector(vector, limit, below, otherwise), generate
 
 
+@intrinsic
+def lanes_above(_: Any, vector: Any, limit: Any) -> Any:
+    """An integer with a bit set for each lane that is above the limit, the first lane lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bound = _spread(context, builder, arguments[1], limit, vector)
+        flags = _compare(builder, vector, ">", arguments[0], bound)
+        return builder.zext(builder.bitcast(flags, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.int64(vector, limit), generate
+
+
+@intrinsic
+def lane(_: Any, vector: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return vector.element(vector, types.int64), generate
+
+
 def _define_operator(function: Any, signed: str, unsigned: str, floating: str | None) -> None:
     @type_callable(function)
     def result_type(_: Any) -> Any:

@@ -1,0 +1,221 @@
+"""Decoding one window of one file: the stages in order, and the memory they need."""
+
+import numpy as np
+
+from feedline.formats.jpeg import bitstream, entropy, huffman, index_table
+from feedline.formats.jpeg.checkpoints import position_of, spacing
+from feedline.formats.jpeg.color import ROW_PADDING
+from feedline.formats.jpeg.digest import STRIPE_BYTES, digest
+from feedline.formats.jpeg.exif import UPRIGHT, read_integer
+from feedline.formats.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS, Frame
+from feedline.formats.jpeg.idct import invert_blocks
+from feedline.formats.jpeg.orientation import stored_region, turn_upright
+from feedline.formats.jpeg.planes import Box, Plane, assemble, assembly_bytes, plane_for
+from feedline.formats.jpeg.survey import SKIP_WORDS, survey_scan
+from feedline.native.jit import Bytes, Int16s, Int32s, Int64s, inlined, routine
+from feedline.native.memory import ALIGNMENT, carve, copy_bytes, fetch_add
+
+_SCRATCH_PARTS = 14
+
+
+@inlined
+def record_words(frame: Frame, file_bytes: int) -> int:
+    """The length of a file's record in the index."""
+    return index_table.HEADER_WORDS + frame.mcu_rows * spacing(frame, file_bytes)[1]
+
+
+@inlined
+def _planes(frame: Frame, region: Box) -> tuple[Plane, Plane, Plane]:
+    luma = plane_for(frame, 0, region, 0)
+    if frame.components == 1:
+        return luma, luma, luma
+    cb = plane_for(frame, 1, region, luma.end)
+    return luma, cb, plane_for(frame, 2, region, cb.end)
+
+
+@inlined
+def _row_size(frame: Frame, mcus: int) -> int:
+    """The coefficients of so many MCUs and a spare one, which overshooting stages may touch."""
+    return (mcus + 1) * frame.blocks_per_mcu * BLOCK_SIZE
+
+
+@inlined
+def _stream_bytes(frame: Frame, file_bytes: int) -> int:
+    return file_bytes + bitstream.overrun_bytes(frame.mcu_columns * frame.blocks_per_mcu)
+
+
+@inlined
+def pixel_bytes(window: Box, channels: int) -> int:
+    return (window.bottom - window.top) * (window.right - window.left) * channels + ROW_PADDING
+
+
+@routine
+def scratch_bytes(frame: Frame, file_bytes: int, window: Box, channels: int) -> int:
+    region = stored_region(frame, window)
+    total = _stream_bytes(frame, file_bytes) + 4 * (bitstream.interval_count(frame) + 1)
+    total += 4 * (huffman.ALL_TABLE_WORDS + SKIP_WORDS) + STRIPE_BYTES
+    total += 8 * (record_words(frame, file_bytes) + entropy.LANE_WORDS + entropy.LANES)
+    total += 2 * ((1 + entropy.LANES) * _row_size(frame, frame.mcu_columns))
+    total += 2 * MAX_COMPONENTS * BLOCK_SIZE + _planes(frame, region)[2].end
+    total += assembly_bytes(region.right - region.left) + _SCRATCH_PARTS * ALIGNMENT
+    return total + (0 if frame.orientation == UPRIGHT else pixel_bytes(window, channels))
+
+
+@routine
+def _read_quantizers(data: Bytes, frame: Frame, quantizers: Int16s) -> None:
+    for component in range(frame.components):
+        start = frame.quantizer_at[frame.quantizer[component]]
+        width = 1 + (data[start] >> 4)
+        for place in range(BLOCK_SIZE):
+            step = read_integer(data, start + 1 + place * width, width, True)
+            quantizers[component * BLOCK_SIZE + place] = step
+
+
+@inlined
+def _mcus_under(frame: Frame, planes: tuple[Plane, Plane, Plane]) -> Box:
+    """Chroma's blocks reach at least as far as luma's."""
+    last = frame.components - 1
+    blocks, across, down = planes[last].blocks, frame.across[last], frame.down[last]
+    bottom, right = -(-blocks.bottom // down), -(-blocks.right // across)
+    return Box(blocks.top // down, blocks.left // across, bottom, right)
+
+
+@routine
+def _invert_mcu_row(
+    frame: Frame,
+    coefficients: Int16s,
+    quantizers: Int16s,
+    row: int,
+    first_column: int,
+    component: int,
+    plane: Plane,
+    buffer: Bytes,
+) -> None:
+    across, down, blocks = frame.across[component], frame.down[component], plane.blocks
+    for block_row in range(max(row * down, blocks.top), min((row + 1) * down, blocks.bottom)):
+        first_block = frame.first_block[component] + (block_row - row * down) * across
+        start = plane.offset + (block_row - blocks.top) * BLOCK_SIDE * plane.stride
+        invert_blocks(
+            coefficients[first_block * BLOCK_SIZE :],
+            quantizers[component * BLOCK_SIZE :],
+            blocks.left - first_column * across,
+            blocks.right - blocks.left,
+            across,
+            frame.blocks_per_mcu * BLOCK_SIZE,
+            buffer[start : plane.end],
+            plane.stride,
+        )
+
+
+@routine
+def _fill_planes(
+    data: Bytes,
+    frame: Frame,
+    stream: Bytes,
+    starts: Int32s,
+    tables: Int32s,
+    checkpoints: Int64s,
+    planes: tuple[Plane, Plane, Plane],
+    components: int,
+    buffer: Bytes,
+    scratch: Bytes,
+) -> None:
+    """Decode the MCUs under the planes, each row from the nearest checkpoint on its left."""
+    mcus, (interval, per_row) = _mcus_under(frame, planes), spacing(frame, len(data))
+    first_column = mcus.left - mcus.left % interval
+    count = mcus.right - first_column
+    row_size = _row_size(frame, count)
+    table_at, scratch = carve(scratch, row_size, np.int16)
+    coefficients, scratch = carve(scratch, entropy.LANES * row_size, np.int16)
+    quantizers, scratch = carve(scratch, MAX_COMPONENTS * BLOCK_SIZE, np.int16)
+    lanes, scratch = carve(scratch, entropy.LANE_WORDS, np.int64)
+    chosen, scratch = carve(scratch, entropy.LANES, np.int64)
+    entropy.lay_out_tables(frame, table_at)
+    _read_quantizers(data, frame, quantizers)
+    for top in range(mcus.top, mcus.bottom, entropy.LANES):
+        rows = min(entropy.LANES, mcus.bottom - top)
+        for lane in range(rows):
+            chosen[lane] = checkpoints[(top + lane) * per_row + first_column // interval]
+        first_mcu = top * frame.mcu_columns + first_column
+        entropy.decode_rows(
+            frame,
+            stream,
+            starts,
+            tables,
+            table_at,
+            chosen[:rows],
+            first_mcu,
+            count,
+            lanes,
+            coefficients,
+        )
+        for lane in range(rows):
+            row = coefficients[lane * row_size : (lane + 1) * row_size]
+            for component in range(components):
+                _invert_mcu_row(
+                    frame,
+                    row,
+                    quantizers,
+                    top + lane,
+                    first_column,
+                    component,
+                    planes[component],
+                    buffer,
+                )
+
+
+@routine
+def decode_window(
+    data: Bytes,
+    frame: Frame,
+    window: Box,
+    channels: int,
+    bgr: bool,
+    slots: Int64s,
+    fresh: Int64s,
+    fresh_words: Int64s,
+    out: Bytes,
+    scratch: Bytes,
+) -> bool:
+    """Decode a window of the upright image. Returns False if the file's data is irregular.
+
+    A file that the index's `slots` do not have is surveyed first. Its record is appended to
+    `fresh`, of which `fresh_words[0]` are in use.
+    """
+    stream, scratch = carve(scratch, _stream_bytes(frame, len(data)), np.uint8)
+    starts, scratch = carve(scratch, bitstream.interval_count(frame) + 1, np.int32)
+    tables, scratch = carve(scratch, huffman.ALL_TABLE_WORDS, np.int32)
+    new_record, scratch = carve(scratch, record_words(frame, len(data)), np.int64)
+    region = stored_region(frame, window)
+    planes, (interval, per_row) = _planes(frame, region), spacing(frame, len(data))
+    huffman.build_tables(data, frame, tables)
+
+    first, second = digest(data, scratch[:STRIPE_BYTES])
+    record = index_table.find(slots, first, second, len(new_record))
+    wanted = len(data)
+    row_below = index_table.HEADER_WORDS + _mcus_under(frame, planes).bottom * per_row
+    if row_below < len(record):
+        wanted = position_of(record[row_below]) // 8 + 1
+    bitstream.unstuff(data[frame.scan_start :], wanted, stream, starts)
+    if len(record) == 0:
+        record, skips = new_record, carve(scratch, SKIP_WORDS, np.int32)[0]
+        noted = record[index_table.HEADER_WORDS :]
+        if not survey_scan(data, frame, stream, starts, tables, skips, interval, noted):
+            return False
+        record[0], record[1], record[index_table.LENGTH] = first, second, len(record)
+        copy_bytes(fresh[fetch_add(fresh_words, 0, len(record)) :], record)
+    if region.top == region.bottom or region.left == region.right:
+        return True
+
+    buffer, scratch = carve(scratch, planes[2].end, np.uint8)
+    checkpoints, components = record[index_table.HEADER_WORDS :], min(frame.components, channels)
+    _fill_planes(
+        data, frame, stream, starts, tables, checkpoints, planes, components, buffer, scratch
+    )
+    if frame.orientation == UPRIGHT:
+        assemble(frame, buffer, planes, region, channels, bgr, out, scratch)
+    else:
+        stored, scratch = carve(scratch, pixel_bytes(window, channels), np.uint8)
+        assemble(frame, buffer, planes, region, channels, bgr, stored, scratch)
+        turn_upright(stored, region, frame.orientation, channels, out)
+    return True
