@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from feedline.formats.jpeg.index import EntropyIndex
 from feedline.storage.pool import BufferPool
 from feedline.storage.tensor_list import TensorList
 
@@ -38,6 +39,7 @@ class Resources:
     batch_size: int = 1
     pool: BufferPool = field(default_factory=BufferPool)
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
+    index: EntropyIndex = field(default_factory=EntropyIndex)
 
 
 class Context(NamedTuple):

@@ -1,18 +1,18 @@
 """The step for decoding, sampling and normalizing, or any run of those, on 8-bit images."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from feedline.backends.cpu import image_kernel
 from feedline.backends.cpu.chain import ChainStep
 from feedline.backends.cpu.pixel_output import LANES, SLOTS
-from feedline.backends.step import Section, Step, Work, Workspace, blame, for_each
+from feedline.backends.cpu.rendering import FileRenderer, Rendering, render_pixels
+from feedline.backends.step import Step, Work, blame
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import SampleError
 from feedline.ir.graph import Node, Value
-from feedline.operators.base import Sample
 from feedline.operators.context import Context
 from feedline.operators.decoders.primitives import DecodeWindow
 from feedline.operators.evaluation import require_type
@@ -25,23 +25,13 @@ from feedline.storage.tensor_list import TensorList
 _ELEMENTS = (DataType.UINT8, DataType.FLOAT16, DataType.FLOAT)
 
 
-class _Job(NamedTuple):
-    """A batch as the kernel takes it."""
-
-    source_shapes: np.ndarray
-    plans: np.ndarray
-    coefficients: np.ndarray
-    form: np.ndarray
-    targets: np.ndarray
-
-
 class ImagePathStep(Step):
     def __init__(self, node: Node) -> None:
         self.node = node
         members = {each.op: each for each in body_of(node).nodes if each.op != "parameter"}
         self._first = next(iter(members.values()))
         decode, normalize = members.get("decode_window"), members.get("normalize_channels")
-        self._decoder = DecodeWindow(decode) if decode else None
+        decoder = DecodeWindow(decode) if decode else None
         self._sampler = members.get("sample")
         self._normalizer = NormalizeChannels(normalize) if normalize else None
         self._fixed_coefficients: dict[int, np.ndarray] = {}
@@ -51,7 +41,7 @@ class ImagePathStep(Step):
         self._element = self._normalizer.dtype if self._normalizer else sampled or DataType.UINT8
         self._layout = (self._normalizer.output_layout if self._normalizer else "") or "HWC"
         self._has_kernel = (
-            (self._decoder is None or self._decoder.dtype is DataType.UINT8)
+            (decoder is None or decoder.dtype is DataType.UINT8)
             and sampled in (None, DataType.UINT8, DataType.FLOAT)
             and self._element in _ELEMENTS
             and self._layout in ("HWC", "CHW")
@@ -62,16 +52,17 @@ class ImagePathStep(Step):
         self._form[image_kernel.PLANAR] = self._layout == "CHW"
         self._form[image_kernel.ROUNDS] = sampled is not DataType.FLOAT
         self._form[image_kernel.NORMALIZES] = normalize is not None
+        self._files = FileRenderer(decoder) if decoder else None
         if self._has_kernel:
             image_kernel.survey.load()
             image_kernel.render_images.load()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         source = _operand(operands, self._first.inputs[0])
-        if self._decoder:
+        if self._files:
             windows = _operand(operands, self._first.inputs[1]).as_array()
             source_shapes = windows[..., plan.SIZE].astype(np.int64)
-            self._check_pixel_limit(context, source, windows)
+            self._files.check_pixel_limit(context, source, windows)
         elif (source.dtype, source.ndim()) == (DataType.UINT8, 3) and source.layout() in (
             "",
             "HWC",
@@ -92,47 +83,17 @@ class ImagePathStep(Step):
             return (yield from self._chain.run(context, operands))
 
         if self._layout == "CHW":
-            shapes = shapes[:, [2, 0, 1]]
+            shapes = shapes.take((2, 0, 1), 1)
         pool = context.resources.pool
         result = TensorList._of(allocate(pool.empty, shapes, self._element.numpy), self._layout)
         require_type(self.node.types[0], result)
-        job = _Job(source_shapes, plans, coefficients, self._form, addresses_of(result._samples))
-
-        def scratch(workspace: Workspace) -> np.ndarray:
-            return workspace.buffer("image", scratch_bytes, pool)
-
-        count = len(plans)
-        if self._decoder:
-            sources = np.zeros(count, np.int64)
-
-            def decode_and_render(index: int, workspace: Workspace) -> None:
-                pixels = self._decode(context, index, source, windows)
-                sources[index] = pixels.ctypes.data
-                counter = np.array([index], np.int64)
-                image_kernel.render_images(counter, index + 1, sources, *job, scratch(workspace))
-
-            yield from for_each(range(count), decode_and_render)
+        targets = addresses_of(result._samples)
+        job = Rendering(source_shapes, plans, coefficients, self._form, targets, scratch_bytes)
+        if self._files:
+            yield from self._files.render(context, source, windows, job)
         else:
-            shared = (np.zeros(1, np.int64), count, addresses_of(source._samples), *job)
-            yield Section(lambda each: image_kernel.render_images(*shared, scratch(each)), count)
+            yield from render_pixels(context, source, job)
         return [result]
-
-    def _decode(
-        self, context: Context, index: int, files: TensorList, windows: np.ndarray
-    ) -> np.ndarray:
-        assert self._decoder is not None
-        inputs = [Sample(files.at(index)), Sample(windows[index])]
-        return self._decoder.run_sample(context, index, inputs, np.empty).array
-
-    def _check_pixel_limit(self, context: Context, files: TensorList, windows: np.ndarray) -> None:
-        """Refuse an image before memory is set aside for it. The decoder words the refusal."""
-        declared = windows[:, 0, plan.HIGH] * windows[:, 1, plan.HIGH]
-        index = int((declared > context.resources.max_image_pixels).argmax())
-        if declared[index] > context.resources.max_image_pixels:
-            try:
-                self._decode(context, index, files, windows)
-            except ValueError as error:
-                raise SampleError(index, str(error)) from None
 
     def _coefficients(
         self, context: Context, operands: Sequence[TensorList], channels: int

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from feedline.backends.cpu.chain import ChainStep
 from feedline.backends.cpu.file_reading import FileStep
+from feedline.backends.cpu.headers import HeaderStep
 from feedline.backends.cpu.image_path import ImagePathStep
 from feedline.backends.step import Step
 from feedline.ir.graph import Node
@@ -29,6 +30,8 @@ class _BatchStep(Step):
 def step_for(node: Node) -> Step:
     if node.op == "readers.file" and os.name == "posix":
         return FileStep(node)
+    if node.op == "image_header":
+        return HeaderStep(node)
     if on_image_path(members_of(node)[0]):
         return ImagePathStep(node)
     if node.op == "fused" or operator_of(node).by_sample:

@@ -1,0 +1,116 @@
+"""From the bytes of JPEG files to the output batch, in one call off the GIL."""
+
+import numpy as np
+
+from feedline.backends.cpu.image_kernel import render
+from feedline.formats.jpeg import region
+from feedline.formats.jpeg.exif import UPRIGHT
+from feedline.formats.jpeg.frame import Frames
+from feedline.formats.jpeg.markers import read_headers
+from feedline.formats.jpeg.orientation import swaps_axes
+from feedline.formats.jpeg.planes import Box
+from feedline.native.jit import (
+    Bytes,
+    Float32Cube,
+    Float64Cube,
+    Float64Table,
+    Int64s,
+    Int64Table,
+    inlined,
+    kernel,
+)
+from feedline.native.memory import ALIGNMENT, array_at, carve, claim
+from feedline.operators.sampling.plan import HIGH, ORIGIN, SIZE, keep_whole
+
+AS_STORED = 0  # as a number of channels
+
+_LABELS = tuple(map(ord, "HWC"))
+_PURPOSE = "its JPEG decoder (about half a minute)"
+
+
+@inlined
+def _box(window: Float64Table) -> Box:
+    top, left = int(window[0, ORIGIN]), int(window[1, ORIGIN])
+    return Box(top, left, top + int(window[0, SIZE]), left + int(window[1, SIZE]))
+
+
+@kernel(purpose=_PURPOSE)
+def read_frames(
+    files: Int64s,
+    sizes: Int64Table,
+    channels: int,
+    upright: bool,
+    frames: Frames,
+    plans: Float64Cube,
+) -> int:
+    """Fill in each frame, and a plan that keeps its whole image. Returns the number declined."""
+    declined = 0
+    for sample in range(len(files)):
+        frame = frames[sample]
+        frame.supported = read_headers(array_at(files[sample], sizes[sample, 0], np.uint8), frame)
+        declined += 1 - frame.supported
+        if frame.supported:
+            frame.orientation = frame.orientation if upright else UPRIGHT
+            shape = (frame.height, frame.width, channels or frame.components)
+            if swaps_axes(frame.orientation):
+                shape = (shape[1], shape[0], shape[2])
+            for axis in range(3):
+                keep_whole(plans[sample, axis], _LABELS[axis], shape[axis])
+    return declined
+
+
+@kernel(purpose=_PURPOSE)
+def measure(
+    sizes: Int64Table, frames: Frames, wholes: Float64Cube, windows: Float64Cube
+) -> tuple[int, int]:
+    """The scratch bytes that any one file needs, and the words of all their index records."""
+    most_bytes = record_words = 0
+    for sample in range(len(frames)):
+        frame, window, size = frames[sample], windows[sample], sizes[sample, 0]
+        for axis in range(3):  # the file may have changed since its header was first read
+            frame.supported &= window[axis, HIGH] == wholes[sample, axis, HIGH]
+        if frame.supported:
+            box, channels = _box(window), int(window[2, SIZE])
+            needed = region.scratch_bytes(frame, size, box, channels)
+            most_bytes = max(most_bytes, needed + region.pixel_bytes(box, channels) + ALIGNMENT)
+            record_words += region.record_words(frame, size)
+    return most_bytes, record_words
+
+
+@kernel(nogil=True, purpose=_PURPOSE)
+def decode_images(
+    counter: Int64s,
+    files: Int64s,
+    sizes: Int64Table,
+    frames: Frames,
+    windows: Float64Cube,
+    bgr: bool,
+    slots: Int64s,
+    fresh: Int64s,
+    fresh_words: Int64s,
+    plans: Float64Cube,
+    coefficients: Float32Cube,
+    form: Int64s,
+    targets: Int64s,
+    scratch: Bytes,
+) -> None:
+    """Decode and render the supported files. One whose data is irregular becomes unsupported."""
+    sample = claim(counter)
+    while sample < len(files):
+        frame = frames[sample]
+        if frame.supported:
+            data = array_at(files[sample], sizes[sample, 0], np.uint8)
+            box, channels = _box(windows[sample]), int(windows[sample, 2, SIZE])
+            pixels, rest = carve(scratch, region.pixel_bytes(box, channels), np.uint8)
+            frame.supported = region.decode_window(
+                data, frame, box, channels, bgr, slots, fresh, fresh_words, pixels, rest
+            )
+            if frame.supported:
+                stride, own = (box.right - box.left) * channels, sample % len(coefficients)
+                render(
+                    pixels, stride, plans[sample], coefficients[own], form, targets[sample], rest
+                )
+        sample = claim(counter)
+
+
+KERNELS = (read_frames, measure, decode_images)
