@@ -27,13 +27,13 @@ def insert_copies(graph: Graph) -> Graph:
         return None
 
     graph = graph.rewrite(placed)
-    outputs = []
-    for number, (value, device) in enumerate(zip(graph.outputs, graph.output_devices, strict=True)):
+    outputs: list[Value] = []
+    handed_out: set[Value] = set()
+    for value, device in zip(graph.outputs, graph.output_devices, strict=True):
         # The user may write to an output, so it shares memory with nothing that is used again.
         attributes = value.node.attributes
-        shared = value in graph.outputs[:number] or any(
-            attributes.get(name) for name in ("no_copy", "repeat_last")
-        )
+        shared = value in handed_out or any(map(attributes.get, ("no_copy", "repeat_last")))
+        handed_out.add(value)
         there = on(device, value)
         outputs.append(derive(value.node, "make_contiguous", there, device=device, always=shared))
     known = set(graph.nodes)

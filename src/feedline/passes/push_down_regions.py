@@ -1,6 +1,5 @@
 """Have each decoder and each sampling make only the pixels that later samplings read."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from feedline.ir.graph import Graph, Node, Value
@@ -14,6 +13,7 @@ _NARROWABLE = ("decode_window", "sample")  # both take an image or a file, and t
 def push_down_regions(graph: Graph) -> Graph:
     users = graph.users()
     position = {node: number for number, node in enumerate(graph.nodes)}
+    plan_waits_for = _last_pixels_before_plans(graph)
     latest: dict[Node, Node] = {}  # the changed form of each node
     # Readers come first, so a window passes up a whole chain in one sweep.
     for maker in reversed(graph.nodes):
@@ -21,8 +21,12 @@ def push_down_regions(graph: Graph) -> Graph:
         readers = [user for user in users[image] if user and _samples(user, image)]
         if maker.op not in _NARROWABLE or len(readers) != len(users[image]) or not readers:
             continue
-        if len(readers) > 1 and _any_needs([each.inputs[1] for each in readers], maker, position):
+        # The window needs every reader's plan. If those need pixels that are made no earlier than
+        # these, it could come to wait for itself. A lone reader adds no wait that it did not have.
+        needed = max(plan_waits_for[reader] for reader in readers)
+        if len(readers) > 1 and needed >= position[maker]:
             continue
+        plan_waits_for[maker] = max(plan_waits_for[maker], needed)
         plans = [latest.get(reader, reader).inputs[1] for reader in readers]
         window = derive(maker, "footprint", maker.inputs[1], *plans, device="cpu")
         for reader, plan in zip(readers, plans, strict=True):
@@ -39,17 +43,13 @@ def _samples(user: Node, image: Value) -> bool:
     return user.op == "sample" and user.inputs[0] == image
 
 
-def _any_needs(plans: Sequence[Value], maker: Node, position: Mapping[Node, int]) -> bool:
-    """Whether some plan is computed from the maker's pixels."""
-    pending, seen = [plan.node for plan in plans], set()
-    while pending:
-        node = pending.pop()
-        if node is maker:
-            return True
-        if node not in seen and position[node] > position[maker]:
-            seen.add(node)
-            pending += [value.node for value in node.operands]
-    return False
+def _last_pixels_before_plans(graph: Graph) -> dict[Node, int]:
+    """For each narrowable node, the position of the last one that its plan depends on, or -1."""
+    last: dict[Node, int] = {}
+    for number, node in enumerate(graph.nodes):
+        earlier = (last[value.node] for value in node.operands)
+        last[node] = number if node.op in _NARROWABLE else max(earlier, default=-1)
+    return {node: last[node.inputs[1].node] for node in graph.nodes if node.op in _NARROWABLE}
 
 
 def _cut_down(image: TensorType) -> TensorType:
