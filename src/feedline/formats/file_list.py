@@ -47,13 +47,16 @@ def read_file_list(path: str) -> Listing:
         if not (parts := _LABELLED_LINE.fullmatch(line.strip())):
             cause = "is not UTF-8 text" if "\0" in line else "is not a name, a space and an integer"
             raise ValueError(f"line {number} of {path} {cause}: {line[:_QUOTED_LENGTH]!r}")
-        listing.append((parts[1], int(parts[2])))
+        # The name's UTF-8 bytes go to the file system as they are, whatever the locale.
+        listing.append((os.fsdecode(parts[1].encode()), int(parts[2])))
     return listing
 
 
 def _matcher(patterns: Sequence[str], case_sensitive: bool) -> re.Pattern[str]:
     flags = 0 if case_sensitive else re.IGNORECASE
-    return re.compile("|".join(map(fnmatch.translate, patterns)), flags)
+    # Shells negate a set with "^" as well as with "!".
+    expressions = (fnmatch.translate(pattern.replace("[^", "[!")) for pattern in patterns)
+    return re.compile("|".join(expressions), flags)
 
 
 def _names(path: str, folders: bool) -> list[str]:

@@ -23,7 +23,8 @@ _read_at = types.ExternalFunction(
 )
 _close = types.ExternalFunction("close", types.intc(types.intc))
 
-_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0)
+# Without O_NONBLOCK, opening a pipe would wait for a writer.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
 _FROM_END = os.SEEK_END
 _NOT_READ = -1
 _LARGEST_FILE = 1 << 30  # larger files get a buffer of their own

@@ -1,4 +1,5 @@
 import os
+import stat
 import warnings
 from collections.abc import Sequence
 
@@ -44,6 +45,9 @@ class FileReader(Reader):
         self.exclusive("files", "file_list")
         if not (self.file_root or self.file_list or self.files is not None):
             raise ValueError("needs 'file_root', 'file_list' or 'files'")
+        for name in ("file_filters", "dir_filters"):
+            if not getattr(self, name):
+                raise ValueError(f"{name!r} is empty")
         if self.labels is not None and len(self.labels) != len(self.files or ()):
             counts = f"{len(self.labels)} labels for {len(self.files or ())} files"
             raise ValueError(f"'labels' goes with 'files', but there are {counts}")
@@ -94,6 +98,9 @@ class FileReader(Reader):
 
 def read_file(paths: Paths, index: int) -> np.ndarray:
     try:
+        # A pipe or a device could block for good, or never end.
+        if not stat.S_ISREG(os.stat(paths.full(index)).st_mode):
+            raise SampleError(index, f"{paths.full(index)}: this is a directory, pipe or device")
         with open(paths.full(index), "rb") as file:
             content = bytearray(file.read())
     except OSError as error:
