@@ -119,15 +119,14 @@ class Operator:
             value = getattr(self, name)
             return np.array(getattr(value, "value", value), np.float64, ndmin=2)
         batch = self._fed[name]
-        if not batch.is_dense_tensor():
-            raise ValueError(f"{name!r} must have the same number of values for every sample")
-        table = batch.as_array().reshape(len(batch), -1).astype(np.float64)
+        table = table_of(batch, repr(name)).astype(np.float64)
         declared = self.schema[name]
         if table.shape[1] != 1 and not declared.is_list:
             raise ValueError(f"{name!r} needs one value for each sample, not {table.shape[1]}")
         if batch.dtype.numpy.kind == "f":
-            sound = np.isfinite(table) if declared.kind is float else table % 1 == 0
-            require(sound, f"{name!r} must be {declared.expected}")
+            require(np.isfinite(table), f"{name!r} must be finite")
+            if declared.kind is not float:
+                require(table % 1 == 0, f"{name!r} must be {declared.expected}")
         if declared.minimum is not None:
             require(table >= declared.minimum, f"{name!r} must be at least {declared.minimum}")
         return table
@@ -155,12 +154,25 @@ class SampleOperator(Operator):
         one.output, one.sample_index = output, index
         inputs = operands[: len(self.node.inputs)]
         for name, value in zip(self.node.arguments, operands[len(inputs) :], strict=True):
+            if value.array.dtype.kind == "f" and not np.isfinite(value.array).all():
+                raise ValueError(f"{name!r} must be finite")
             setattr(one, name, self.schema[name].convert(value.array))
-        result = one.run(*inputs)
+        try:
+            result = one.run(*inputs)
+        except SampleError as error:  # its index counts from this sample, not from the batch
+            raise ValueError(str(error)) from None
         if isinstance(result, Sample):
             return result
         keeps_labels = inputs and inputs[0].array.ndim == result.ndim
         return Sample(result, inputs[0].layout if keeps_labels else "")
+
+
+def table_of(batch: TensorList, name: str) -> np.ndarray:
+    """A batch with the values of each sample as one row."""
+    if not batch.is_dense_tensor():
+        raise ValueError(f"{name} must have the same number of values for every sample")
+    values = batch.as_array()
+    return values.reshape(len(values), values.size // len(values))
 
 
 def require(sound: np.ndarray, problem: str | Callable[[int], str]) -> None:

@@ -11,13 +11,13 @@ def round_half_away(values: np.ndarray) -> np.ndarray:
 
 
 def convert(values: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Write `values` into `out`, and return it. NaN becomes 0 in an integer type."""
+    """Write `values` into `out`, and return it. NaN becomes 0 in an integer type, and True."""
     source, target = values.dtype, out.dtype
     with np.errstate(all="ignore"):
-        if target == np.float16 and source not in (np.float16, np.float64):
+        if target == np.float16 and source != np.float16:
             values = values.astype(np.float64) * _PAST_A_TIE
         elif target.kind == "b" and source.kind == "f":
-            values = np.abs(values) >= 0.5
+            values = ~(np.abs(values) < 0.5)
         elif target.kind in "iu" and source.kind == "f":
             return _round_to_integers(values, out)
         elif target.kind in "iu" and not np.can_cast(source, target):

@@ -17,6 +17,7 @@ def evaluate(
     if isinstance(operator, SampleOperator) and operator.by_sample:
         results = [_one_sample(operator, context, operands, i) for i in range(context.tick.size)]
         arrays = [np.asarray(each.array, order="C") for each in results]
+        require_one_rank(arrays)
         return [TensorList._of(arrays, results[0].layout)]
     return evaluate_batch(operator, context, operands)
 
@@ -40,6 +41,13 @@ def require_type(declared: TensorType, batch: TensorList) -> None:
             index = shapes.index(shape)
             found = TensorType.of(batch.at(index), batch.layout())
             raise SampleError(index, f"expected {declared}, but got {found}")
+
+
+def require_one_rank(arrays: Sequence[np.ndarray]) -> None:
+    for index, array in enumerate(arrays):
+        if array.ndim != arrays[0].ndim:
+            problem = f"the shape has {array.ndim} axes, but {arrays[0].ndim} for the first sample"
+            raise SampleError(index, problem)
 
 
 def _one_sample(

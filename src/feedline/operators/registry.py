@@ -58,9 +58,9 @@ def checked(node: Node) -> Node:
     try:
         _check_signature(node, kind)
         attributes = {
-            name: kind.schema[name].convert(value)
+            name: converted
             for name, value in node.attributes.items()
-            if name in kind.schema
+            if name in kind.schema and (converted := kind.schema[name].convert(value)) is not None
         }
         operator = kind(node.changed(attributes=attributes))
         operator.check()
@@ -97,8 +97,11 @@ def derive(
 
 def lowered(node: Node) -> Sequence[Value] | None:
     """The node's outputs as primitives, which keep all that was known of their types."""
+    kind = operator_class(node.op)
+    if kind.lower is Operator.lower:
+        return None
     with citing(node):
-        values = operator_of(node).lower()
+        values = kind(node).lower()
     if values is None:
         return None
     return [

@@ -14,6 +14,7 @@ from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
+from feedline.ir.element_type import DataType
 from feedline.ir.errors import suggest
 
 _Kind = TypeVar("_Kind")
@@ -66,6 +67,10 @@ class Argument:
         except (TypeError, ValueError, OverflowError):
             given = reprlib.repr(value)
             raise ValueError(f"{self.name!r} must be {self.expected}, not {given}") from None
+        if not self.is_list and items[0] is DataType.NO_TYPE:
+            if self.default is not None:
+                raise ValueError(f"{self.name!r} must be a type that data can have, not NO_TYPE")
+            return None
         if self.choices and items[0] not in self.choices:
             names = [str(getattr(choice, "name", choice)) for choice in self.choices]
             given = str(getattr(items[0], "name", items[0]))

@@ -12,6 +12,7 @@ from feedline.ir.errors import SampleError
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import Allocator, Sample, SampleOperator
 from feedline.operators.context import Context
+from feedline.operators.evaluation import require_one_rank
 from feedline.operators.registry import operator_class
 from feedline.operators.structure.fused import body_of
 from feedline.storage.pool import BufferPool
@@ -93,8 +94,12 @@ class _Results:
         return allocate
 
     def batch(self) -> TensorList:
-        arrays = [sample.array for sample in self.samples] if self._scattered else self._dense[0]
-        return TensorList._of(arrays, self.samples[0].layout)
+        layout = self.samples[0].layout
+        if not self._scattered:
+            return TensorList._of(self._dense[0], layout)
+        arrays = [sample.array for sample in self.samples]
+        require_one_rank(arrays)
+        return TensorList._of(arrays, layout)
 
 
 def _at(arena: Any, offset: int) -> Allocator:

@@ -63,6 +63,9 @@ class ImageCrop(_WindowDecoder, CropWindow):
 class ImageSlice(_WindowDecoder, SliceWindow):
     """Decode a window of each image, given by arguments or by start and shape inputs."""
 
+    def sliced_axes(self, layout: str) -> str:
+        return "HW"
+
 
 @register_geometric("decoders.image_random_crop")
 class ImageRandomCrop(_WindowDecoder, RandomWindow):

@@ -5,6 +5,7 @@ from feedline.ir.graph import Value
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.image.crop_window import CropWindow
 from feedline.operators.registry import derive
+from feedline.operators.sampling.fill import check_fill_count
 from feedline.operators.sampling.geometric import register_geometric
 from feedline.operators.schema import Floats, argument
 
@@ -19,9 +20,10 @@ class PaddingCrop(CropWindow):
     )
     fill_values: Floats = argument((0.0,), "What to pad with: one value, or one a channel.")
 
-    @property
-    def pads(self) -> bool:
-        return self.out_of_bounds_policy in ("pad", "constant")
+    def check_fill(self, result: TensorType) -> TensorType:
+        if self.pads and "C" in (result.layout or "") and result.extent("C").is_static:
+            check_fill_count(self.fill_values, result.extent("C").get_length())
+        return result
 
     def inside(self, dtype: DataType | None = None) -> Value:
         """The part of the window that lies in the image."""
@@ -38,7 +40,7 @@ class PaddingCrop(CropWindow):
             "fill_around",
             inside,
             window,
-            fill_values=self.fill_values,
+            fill_values=(self.pads and self.fill_values) or None,
             pad_channels=pad_channels,
         )
 
@@ -47,10 +49,10 @@ class PaddingCrop(CropWindow):
 class Crop(PaddingCrop):
     """Cut a window of a given size out of each sample."""
 
-    dtype: DataType | None = argument(None, "The output's element type, if not the input's.")
+    dtype: DataType | None = argument(None, "Another element type. Fractions are cut off.")
 
     def infer(self, image: TensorType, *_: TensorType) -> TensorType:
-        return replace(super().infer(image), dtype=self.dtype or image.dtype)
+        return self.check_fill(replace(super().infer(image), dtype=self.dtype or image.dtype))
 
     def lower(self) -> Value | None:
         return self.filled(self.inside(self.dtype))

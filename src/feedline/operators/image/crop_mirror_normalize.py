@@ -22,20 +22,22 @@ class CropMirrorNormalize(PaddingCrop, NormalizeArguments):
     """
 
     mirror: PerSample[bool] = argument(False, "Mirror left to right.")
-    pad_output: bool = argument(False, "Add channels of the fill value, up to a power of two.")
 
     def check(self) -> None:
         super().check()
-        self.checked_columns(None)
+        # With `pad_output`, a last deviation of zero may be that of an added channel.
+        if 0 in self.std[: 1 if self.pad_output else None]:
+            raise ValueError("'std' must not be zero")
 
     def infer(self, image: TensorType, *_: TensorType) -> TensorType:
         result = self.normalized_type(super().infer(image))
         if not (self.pad_output and result.layout and "C" in result.layout):
-            return result
+            return self.check_fill(result)
         channels, shape = result.extent("C"), list(result.shape)
         count = padded_channel_count(channels.get_length()) if channels.is_static else None
         axis = result.layout.index("C")
-        return replace(result, shape=PartialShape([*shape[:axis], count, *shape[axis + 1 :]]))
+        padded = PartialShape([*shape[:axis], count, *shape[axis + 1 :]])
+        return self.check_fill(replace(result, shape=padded))
 
     def plan(self, plans: np.ndarray, layout: str) -> None:
         super().plan(plans, layout)

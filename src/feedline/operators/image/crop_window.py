@@ -8,11 +8,12 @@ from feedline.ir.dimension import Dimension, DimensionLike
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import require
 from feedline.operators.conversion import round_half_away
-from feedline.operators.sampling.geometric import Geometric
-from feedline.operators.sampling.plan import HIGH, MAX_EXTENT, ORIGIN, SIZE
+from feedline.operators.sampling.geometric import MAX_SIDE, Geometric
+from feedline.operators.sampling.plan import HIGH, ORIGIN, SIZE
 from feedline.operators.schema import Floats, PerSample, argument
 
 _SIDES = {"D": "crop_d", "H": "crop_h", "W": "crop_w"}
+_SIZE_ARGUMENTS = ("crop", *_SIDES.values())
 _POSITIONS = {"D": "crop_pos_z", "H": "crop_pos_y", "W": "crop_pos_x"}
 _AXIS_NAMES = {"D": "depth", "H": "height", "W": "width"}
 
@@ -21,11 +22,11 @@ class CropWindow(Geometric):
     assumed_layouts = Geometric.assumed_layouts | {4: "DHWC"}  # type: ignore[operator]
 
     crop: PerSample[Floats | None] = argument(
-        None, "The window's (height, width) or (depth, height, width).", minimum=0
+        None, "The window's (height, width) or (depth, height, width). Below 1 keeps all."
     )
-    crop_d: PerSample[float] = argument(0.0, "The window's depth; 0 keeps all.", minimum=0)
-    crop_h: PerSample[float] = argument(0.0, "The window's height; 0 keeps all.", minimum=0)
-    crop_w: PerSample[float] = argument(0.0, "The window's width; 0 keeps all.", minimum=0)
+    crop_d: PerSample[float] = argument(0.0, "The window's depth, or its number of frames.")
+    crop_h: PerSample[float] = argument(0.0, "The window's height. Below 1 keeps all.")
+    crop_w: PerSample[float] = argument(0.0, "The window's width. Below 1 keeps all.")
     crop_pos_x: PerSample[float] = argument(0.5, "From 0 at the left to 1 at the right.")
     crop_pos_y: PerSample[float] = argument(0.5, "From 0 at the top to 1 at the bottom.")
     crop_pos_z: PerSample[float] = argument(0.5, "From 0 at the front to 1 at the back.")
@@ -34,6 +35,10 @@ class CropWindow(Geometric):
     )
 
     out_of_bounds_policy = "error"
+
+    @property
+    def pads(self) -> bool:
+        return self.out_of_bounds_policy in ("pad", "constant")
 
     def check(self) -> None:
         self.exclusive("crop", list(_SIDES.values()))
@@ -46,21 +51,24 @@ class CropWindow(Geometric):
             self._sides()
 
     def extents(self, image: TensorType) -> Mapping[str, DimensionLike]:
-        layout = image.layout or ""
+        axes = _axes_in(image.layout or "")
         if not self.known("crop"):
-            return {label: self._unknown(image.extent(label)) for label in layout if label in "DHW"}
+            return {label: self._unknown(image.extent(label)) for label in axes.values()}
         changed: dict[str, DimensionLike] = {}
-        for label, side in self._sides_in(layout).items():
-            extent = image.extent(label)
-            if not self.known(_SIDES[label]):
-                changed[label] = self._unknown(extent)
-            elif size := int(side[0]):
-                changed[label] = self._fitted(size, extent, label)
+        for name, side in self._sides().items():
+            if label := axes.get(name):
+                if not self.known(_SIDES[name]):
+                    changed[label] = self._unknown(image.extent(label))
+                elif side[0] >= 1:
+                    changed[label] = self._fitted(int(side[0]), image.extent(label), name)
         return changed
 
     def plan(self, plans: np.ndarray, layout: str) -> None:
-        for label, side in self._sides_in(layout).items():
-            row = plans[:, layout.index(label)]
+        axes = _axes_in(layout)
+        for label, side in self._sides().items():
+            if label not in axes:
+                continue
+            row = plans[:, layout.index(axes[label])]
             extent = row[:, HIGH]
             size = np.where(side >= 1, np.trunc(side), extent)
             position = self.column(_POSITIONS[label])[:, 0]
@@ -71,10 +79,14 @@ class CropWindow(Geometric):
             corner = position.astype(np.float32) * (extent - size)
             corner = round_half_away(corner) if self.rounding == "round" else np.trunc(corner)
             if self.out_of_bounds_policy == "error":
-                _require_fit(size, extent, label)
+                self._require_fit(size, extent, label)
             elif self.out_of_bounds_policy == "trim_to_shape":
                 corner, size = np.maximum(corner, 0), np.minimum(size, extent)
             row[:, ORIGIN], row[:, SIZE] = corner, size
+        if self.pads:
+            sizes = plans[:, [layout.index(label) for label in axes.values()], SIZE]
+            fits = sizes.prod(1) <= self.max_pixels
+            require(fits, lambda index: self.too_many_pixels(sizes[index], _SIZE_ARGUMENTS))
 
     def _sides(self) -> dict[str, np.ndarray]:
         """The window's extents by label, each with one value or one for each sample."""
@@ -85,34 +97,34 @@ class CropWindow(Geometric):
             sides = dict(zip("DHW"[-table.shape[1] :], table.T, strict=True))
         else:
             sides = {x: self.column(name)[:, 0] for x, name in _SIDES.items() if self.given(name)}
-        if any(side.max() > MAX_EXTENT for side in sides.values()):
-            raise ValueError(f"the window is larger than the limit of {MAX_EXTENT} pixels a side")
+        for label, side in sides.items():
+            if side.max() > MAX_SIDE:
+                raise ValueError(f"{self._name_of(label)!r} is past the limit of {MAX_SIDE} a side")
         return sides
 
-    def _sides_in(self, layout: str) -> dict[str, np.ndarray]:
-        sides = self._sides()
-        if "D" in sides and "D" not in layout:
-            if "F" in layout:
-                raise ValueError(f"the window has a depth, but the layout {layout!r} has none")
-            del sides["D"]
-        return sides
+    def _name_of(self, label: str) -> str:
+        return "crop" if self.given("crop") else _SIDES[label]
 
     def _unknown(self, extent: Dimension) -> Dimension:
-        pads = self.out_of_bounds_policy not in ("error", "trim_to_shape")
-        return Dimension() if pads else Dimension(0, extent.max_length or -1)
+        return Dimension() if self.pads else Dimension(0, extent.max_length or -1)
 
     def _fitted(self, size: int, extent: Dimension, label: str) -> DimensionLike:
         most = size if extent.max_length is None else min(size, extent.max_length)
         if self.out_of_bounds_policy == "trim_to_shape":
             return Dimension(min(size, extent.min_length), most)
         if self.out_of_bounds_policy == "error" and most < size:
-            raise ValueError(_too_large(size, extent, label))
+            raise ValueError(self._too_large(size, extent, label))
         return size
 
+    def _require_fit(self, size: np.ndarray, extent: np.ndarray, label: str) -> None:
+        require(size <= extent, lambda i: self._too_large(int(size[i]), int(extent[i]), label))
 
-def _require_fit(size: np.ndarray, extent: np.ndarray, label: str) -> None:
-    require(size <= extent, lambda index: _too_large(int(size[index]), int(extent[index]), label))
+    def _too_large(self, size: int, extent: object, label: str) -> str:
+        side = f"{_AXIS_NAMES[label]} of {size} in {self._name_of(label)!r}"
+        return f"the {side} is larger than the input's, {extent}"
 
 
-def _too_large(size: int, extent: object, label: str) -> str:
-    return f"the crop's {_AXIS_NAMES[label]} of {size} is larger than the input's, {extent}"
+def _axes_in(layout: str) -> dict[str, str]:
+    """The label of the axis that each side cuts. Where there is no depth, frames stand in."""
+    depth = "D" if "D" in layout else "F"
+    return {side: label for side, label in zip("DHW", f"{depth}HW", strict=True) if label in layout}

@@ -6,7 +6,7 @@ from feedline.ir.graph import Value
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.image.random_window import RandomWindow, draw_windows
 from feedline.operators.image.resampling import Resampling, stretch
-from feedline.operators.sampling.geometric import register_geometric
+from feedline.operators.sampling.geometric import MAX_SIDE, register_geometric
 from feedline.operators.schema import REQUIRED, Ints, argument
 
 
@@ -22,6 +22,8 @@ class RandomResizedCrop(RandomWindow, Resampling):
         self.check_window()
         if len(self.size) not in (1, 2):
             raise ValueError(f"'size' needs 1 or 2 values, not {len(self.size)}")
+        if max(self.size) > MAX_SIDE:
+            raise ValueError(f"'size' is past the limit of {MAX_SIDE} a side")
 
     def extents(self, image: TensorType) -> Mapping[str, int]:
         return {"H": self.size[0], "W": self.size[-1]}
@@ -29,7 +31,8 @@ class RandomResizedCrop(RandomWindow, Resampling):
     def plan(self, plans: np.ndarray, layout: str) -> None:
         self.draw_window(plans, layout)
         axes = np.array([layout.index("H"), layout.index("W")])
-        self.stretch_to(plans, axes, np.array([[self.size[0], self.size[-1]]], np.float64))
+        sizes = np.array([[self.size[0], self.size[-1]]], np.float64)
+        self.stretch_to(plans, axes, sizes, ["size"])
 
     def lower(self) -> Value | None:
         return self.resampled()

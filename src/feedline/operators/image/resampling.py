@@ -1,5 +1,6 @@
 """The filter arguments of every resize, and the plan that maps a region to a size."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,12 +13,11 @@ from feedline.ir.tensor_type import TensorType
 from feedline.native.jit import Float64Cube, Float64Table, Int64s, kernel
 from feedline.operators.base import require
 from feedline.operators.enums import Interpolation
-from feedline.operators.sampling.geometric import Geometric
+from feedline.operators.sampling.geometric import MAX_SIDE, Geometric
 from feedline.operators.sampling.plan import (
     FILTER,
     FILTER_SUPPORT,
     HIGH,
-    MAX_EXTENT,
     ORIGIN,
     RADIUS,
     SIZE,
@@ -30,6 +30,9 @@ _LINEAR = Interpolation.INTERP_LINEAR
 _NEAREST_NUDGE = 1e-7
 _NO_FAULT = -1
 
+# Taps outside the input cost as much as those inside, so this bounds the time of a resize.
+MAX_OVERHANG = 1 << 14
+
 
 @kernel()
 def stretch(
@@ -39,18 +42,22 @@ def stretch(
     shrinking_filters: Float64Table,
     growing_filters: Float64Table,
     antialias: bool,
+    max_pixels: int,
 ) -> int:
     """Resample each plan's window, whose extent may be fractional or negative, to a size.
 
     A table has a row for each sample, or one for all. Returns the first sample that can't be done.
     """
     for sample in range(len(plans)):
+        pixels = 1.0
         for number, axis in enumerate(axes):
             row, size = plans[sample, axis], sizes[sample % len(sizes), number]
-            if not (size <= MAX_EXTENT and row[HIGH] > 0):
+            pixels *= size
+            if not (1 <= size <= MAX_SIDE and pixels <= max_pixels and row[HIGH] > 0):
                 return sample
-            if not abs(row[ORIGIN]) + abs(row[SIZE]) <= MAX_EXTENT:
-                return sample
+            for end in (row[ORIGIN], row[ORIGIN] + row[SIZE]):
+                if not -MAX_OVERHANG <= end <= row[HIGH] + MAX_OVERHANG:
+                    return sample
             step = row[SIZE] / size
             filters = shrinking_filters if abs(step) > 1 else growing_filters
             kind = filters[sample % len(filters), 0]
@@ -77,13 +84,21 @@ class Resampling(Geometric):
     def resampled(self) -> Value:
         return self.sampled(self.node.inputs[0], dtype=self.dtype, resamples=True)
 
-    def stretch_to(self, plans: np.ndarray, axes: np.ndarray, sizes: np.ndarray) -> None:
+    def stretch_to(
+        self, plans: np.ndarray, axes: np.ndarray, sizes: np.ndarray, names: Iterable[str]
+    ) -> None:
+        """Resample the plans' windows to the sizes, which come from the named arguments."""
         filters = self._filters("min_filter"), self._filters("mag_filter")
-        fault = stretch(plans, axes, sizes, *filters, self.antialias)
-        if fault != _NO_FAULT and plans[fault, axes, HIGH].all():
-            raise SampleError(fault, f"the size or region is past the limit of {MAX_EXTENT}")
-        if fault != _NO_FAULT:
+        fault = stretch(plans, axes, sizes, *filters, self.antialias, self.max_pixels)
+        if fault == _NO_FAULT:
+            return
+        if not plans[fault, axes, HIGH].all():
             raise SampleError(fault, "an image with no pixels can't be resized")
+        size = sizes[fault % len(sizes)]
+        if size.max() > MAX_SIDE or size.prod() > self.max_pixels:
+            raise SampleError(fault, self.too_many_pixels(size, names))
+        problem = f"'roi_start' and 'roi_end' must be within {MAX_OVERHANG} pixels of the input"
+        raise SampleError(fault, problem)
 
     def _filters(self, preferred: str) -> np.ndarray:
         name = preferred if self.given(preferred) else "interp_type"

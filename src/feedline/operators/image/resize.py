@@ -9,10 +9,10 @@ from feedline.ir.graph import Value
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.native.jit import Float64Cube, Float64s, Float64Table, Int64s, kernel, routine
-from feedline.operators.image.resampling import Resampling, stretch
+from feedline.operators.image.resampling import MAX_OVERHANG, Resampling, stretch
 from feedline.operators.registry import derive
-from feedline.operators.sampling.geometric import register_geometric, spatial_axes
-from feedline.operators.sampling.plan import HIGH, MAX_EXTENT, ORIGIN, SIZE
+from feedline.operators.sampling.geometric import MAX_SIDE, register_geometric, spatial_axes
+from feedline.operators.sampling.plan import HIGH, ORIGIN, SIZE
 from feedline.operators.schema import Floats, PerSample, argument
 
 _MODES = ("default", "stretch", "not_larger", "not_smaller")
@@ -51,17 +51,22 @@ def choose_sizes(
     keeps_aspect = mode in (_NOT_LARGER, _NOT_SMALLER)
     for sample in range(len(plans)):
         plan, wanted = plans[sample], requests[sample % len(requests)]
-        scale = _common_scale(plan, axes, wanted, mode)
-        if keeps_aspect:
+        scale, limited = _common_scale(plan, axes, wanted, mode), False
+        for request in wanted:
+            limited |= request != 0
+        if keeps_aspect and limited:
             for number, axis in enumerate(axes):
                 scale = min(scale, limits[0, number] / abs(plan[axis, SIZE]))
         for number, axis in enumerate(axes):
             row = plan[axis]
-            follows = keeps_aspect or wanted[number] == 0
+            # No scale can bring an empty region up to a least size.
+            unreachable = mode == _NOT_SMALLER and row[SIZE] == 0
+            follows = wanted[number] == 0 or (keeps_aspect and not unreachable)
             exact = abs(row[SIZE]) * scale if follows else abs(wanted[number])
-            exact = float(np.float32(min(exact, limits[0, number])))
+            exact = float(np.float32(min(exact, limits[0, number]) if limited else exact))
             sizes[sample, number] = max(np.floor(exact + 0.5), 1.0)
             growth = sizes[sample, number] / exact if subpixel and exact > 0 else 1.0
+            growth = min(growth, 1 + MAX_OVERHANG / abs(row[SIZE]))
             extent = row[SIZE] * (-growth if wanted[number] < 0 else growth)
             row[ORIGIN] += (row[SIZE] - extent) / 2
             row[SIZE] = extent
@@ -88,7 +93,9 @@ class Resize(Resampling):
         " modes keep the aspect, and fit the image in the size or the size in the image.",
         choices=_MODES,
     )
-    max_size: Floats = argument((math.inf,), "A limit on every extent, or on each.", minimum=0)
+    max_size: Floats = argument(
+        (math.inf,), "A limit on every extent, or on each, unless all sizes are 0.", minimum=0
+    )
     subpixel_scale: bool = argument(True, "Keep the exact scale where a size has to be rounded.")
     roi_start: PerSample[Floats | None] = argument(None, "Where the region to resize begins.")
     roi_end: PerSample[Floats | None] = argument(None, "Where it ends; before its start flips it.")
@@ -115,12 +122,15 @@ class Resize(Resampling):
 
     def extents(self, image: TensorType) -> Mapping[str, DimensionLike]:
         labels = [label for label in image.layout or "" if label in _SIDES]
-        if not self.known(*_SIZE_ARGUMENTS):
-            requests, mode = [0.0] * len(labels), _DEFAULT
-        else:
-            table, mode = self._requests(labels)
-            requests = np.abs(table[0]).tolist()
         limits = self._limits(len(labels))[0].tolist()
+        if not self.known(*_SIZE_ARGUMENTS):
+            return dict.fromkeys(labels, Dimension(1, -1))
+        table, mode = self._requests(labels)
+        requests = np.abs(table[0]).tolist()
+        if not any(requests):
+            return dict.fromkeys(labels, Dimension(1, -1))
+        if (sizes := np.minimum(requests, limits)).max() > MAX_SIDE:
+            raise ValueError(self.too_many_pixels(sizes, _SIZE_ARGUMENTS))
         return {
             label: _extent_bounds(request, limit, mode, min(limits) < math.inf)
             for label, request, limit in zip(labels, requests, limits, strict=True)
@@ -137,7 +147,7 @@ class Resize(Resampling):
         sizes = np.empty((len(plans), len(axes)))
         limits = self._limits(len(axes))
         choose_sizes(plans, axes, requests, limits, mode, self.subpixel_scale, sizes)
-        self.stretch_to(plans, axes, sizes)
+        self.stretch_to(plans, axes, sizes, _SIZE_ARGUMENTS)
 
     def lower(self) -> Sequence[Value] | None:
         if not self.save_attrs:
@@ -176,8 +186,6 @@ class Resize(Resampling):
 
 def _extent_bounds(request: float, limit: float, mode: int, any_limit: bool) -> Dimension:
     def whole(size: float) -> int:
-        if size > MAX_EXTENT:
-            raise ValueError(f"the size {size:g} is past the limit of {MAX_EXTENT}")
         return max(math.floor(float(np.float32(size)) + 0.5), 1)
 
     if request and mode in (_DEFAULT, _STRETCH):
@@ -185,4 +193,4 @@ def _extent_bounds(request: float, limit: float, mode: int, any_limit: bool) -> 
     if request and mode == _NOT_LARGER:
         return Dimension(1, whole(min(request, limit)))
     least = whole(request) if mode == _NOT_SMALLER and not any_limit else 1
-    return Dimension(least, whole(limit) if limit <= MAX_EXTENT else -1)
+    return Dimension(least, whole(limit) if limit <= MAX_SIDE else -1)

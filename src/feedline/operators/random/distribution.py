@@ -15,6 +15,9 @@ from feedline.operators.schema import Ints, PerSample, argument
 from feedline.operators.tensor.elementwise import is_tiny
 from feedline.storage.tensor_list import TensorList
 
+_MAX_RANK = 32
+_MAX_VALUES = 1 << 28
+
 
 class Distribution(RandomOperator, SampleOperator):
     arity = (0, 1)
@@ -43,25 +46,35 @@ class Distribution(RandomOperator, SampleOperator):
     def check(self) -> None:
         if self.node.inputs and self.given("shape"):
             raise ValueError("'shape' can't be given together with an input")
+        self._check_shape()
 
     def infer(self, like: TensorType | None = None) -> TensorType:
         if like is not None:
-            return TensorType(self.element, like.shape, like.layout)
+            return TensorType(self.element, like.shape, "")
         if self.known("shape"):
             return TensorType(self.element, PartialShape(self.shape), "")
         given = self.node.arguments["shape"].type.shape
         rank = given.max_size if given.is_static else None
+        if (rank or 0) > _MAX_RANK:
+            raise ValueError(f"'shape' has {rank} values, but the limit is {_MAX_RANK} axes")
         return TensorType(self.element, PartialShape.dynamic(rank), "")
 
-    def run(self, like: Sample | None = None) -> np.ndarray:
+    def run(self, like: Sample | None = None) -> Sample:
+        self._check_shape()
         out = self.output(self.shape if like is None else like.array.shape, self.element.numpy)
         self._fill(range(self.sample_index, self.sample_index + 1), out[np.newaxis])
-        return out
+        return Sample(out)
 
     def run_batch(self) -> TensorList:
         out = np.empty((self.context.tick.size, *self.shape), self.element.numpy)
         self._fill(range(len(out)), out)
         return TensorList._of(out)
+
+    def _check_shape(self) -> None:
+        if len(self.shape) > _MAX_RANK or math.prod(filter(None, self.shape)) > _MAX_VALUES:
+            raise ValueError(
+                f"'shape' is past the limit of {_MAX_RANK} axes or {_MAX_VALUES} values"
+            )
 
     def _fill(self, samples: range, out: np.ndarray) -> None:
         draws = unit_draws(self.key(), samples, math.prod(out.shape[1:]) * self.draws_per_value)

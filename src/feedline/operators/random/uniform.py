@@ -16,7 +16,11 @@ class Uniform(Distribution):
 
     family = "uniform"
 
-    range: PerSample[Floats] = argument((-1.0, 1.0), "The interval, without its upper end.")
+    range: PerSample[Floats] = argument(
+        (-1.0, 1.0),
+        "The interval, without its upper end. For an integer type the ends lose their fractions"
+        " and draws are rounded, so both ends occur, half as often as the values between.",
+    )
     values: PerSample[Floats | None] = argument(None, "Choices to draw from instead.")
 
     @property
@@ -40,9 +44,9 @@ class Uniform(Distribution):
             raise ValueError(_RANGE_RULE)
         low, high = ends[:, :1], ends[:, 1:]
         require(low <= high, _RANGE_RULE)
-        drawn = low + draws * (high - low)
         element = self.element.numpy
         if element.kind != "f":
-            return drawn
+            return np.trunc(low) + draws * (np.trunc(high) - np.trunc(low))
+        drawn = low + draws * (high - low)
         # Rounding to the output type must not reach the upper end.
         return np.minimum(drawn, np.nextafter(high.astype(element), low.astype(element)))

@@ -12,7 +12,12 @@ from feedline.operators.schema import Floats, argument
 
 
 def padded_channel_count(count: int) -> int:
-    return 1 << (count - 1).bit_length()
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def check_fill_count(values: Floats, channels: int) -> None:
+    if len(values) > 1 and len(values) != channels:
+        raise ValueError(f"'fill_values' has {len(values)} values for {channels} channels")
 
 
 @register("fill_around", public=False)
@@ -44,7 +49,6 @@ class FillAround(SampleOperator):
     def _fill(self, out: np.ndarray, layout: str) -> np.ndarray:
         count = len(self.fill_values)
         channels = out.shape[layout.index("C")] if "C" in layout else 1
-        if count not in (1, channels):
-            raise ValueError(f"'fill_values' has {count} values for {channels} channels")
+        check_fill_count(self.fill_values, channels)
         values = convert(np.array(self.fill_values), np.empty(count, out.dtype))
         return values.reshape([count if label == "C" else 1 for label in layout])

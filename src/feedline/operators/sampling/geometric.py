@@ -1,6 +1,7 @@
 """Operators that only choose where pixels come from. Each one writes a plan."""
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -16,6 +17,8 @@ from feedline.operators.sampling.plan_algebra import plan_type
 from feedline.storage.tensor_list import TensorList
 
 _Class = TypeVar("_Class", bound=type["Geometric"])
+
+MAX_SIDE = 1 << 24  # of an output; sizes are float32, which counts exactly up to here
 
 
 class Geometric(Operator):
@@ -49,6 +52,19 @@ class Geometric(Operator):
         changed = self.extents(TensorType(image.dtype, image.shape, layout))
         shape = [changed.get(label, old) for label, old in zip(layout, image.shape, strict=True)]
         return TensorType(image.dtype, PartialShape(shape), layout)
+
+    @property
+    def max_pixels(self) -> int:
+        """The most that one output may have. The limit is not known while types are inferred."""
+        return self.context.resources.max_image_pixels if hasattr(self, "context") else sys.maxsize
+
+    def too_many_pixels(self, sizes: np.ndarray, names: Iterable[str]) -> str:
+        given = " and ".join(map(repr, filter(self.given, names)))
+        extents = " x ".join(f"{size:.9g}" for size in sizes.tolist())
+        return (
+            f"{given} would make {extents} pixels, but the limits are {MAX_SIDE} a side and the "
+            "pipeline's 'max_image_pixels' in all"
+        )
 
     def lower(self) -> Value | Sequence[Value] | None:
         return self.sampled(self.node.inputs[0])

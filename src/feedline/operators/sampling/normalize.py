@@ -8,6 +8,7 @@ from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Operator, Sample, SampleOperator
 from feedline.operators.conversion import convert
 from feedline.operators.registry import register
+from feedline.operators.sampling.fill import padded_channel_count
 from feedline.operators.schema import Floats, PerSample, argument
 
 
@@ -22,6 +23,9 @@ class NormalizeArguments(Operator):
         choices=[DataType.FLOAT, DataType.FLOAT16, DataType.INT8, DataType.UINT8],
     )
     output_layout: str = argument("CHW", "The order of the output's axes. Empty keeps the order.")
+    pad_output: bool = argument(
+        False, "Add channels up to a power of two. They hold 0, unless the crop pads too."
+    )
 
     def axis_order(self, layout: str) -> list[int]:
         wanted = self.output_layout or layout
@@ -31,13 +35,19 @@ class NormalizeArguments(Operator):
 
     def checked_columns(self, channels: int | None) -> tuple[np.ndarray, np.ndarray]:
         """The means and deviations, if they suit an image of so many channels."""
-        mean, std = self.column("mean"), self.column("std")
-        for name, count in (("mean", mean.shape[1]), ("std", std.shape[1])):
-            if channels is not None and count not in (1, channels):
-                raise ValueError(f"{name!r} has {count} values for {channels} channels")
-        if not std.all():
+        mean, std = self._by_channel("mean", channels), self._by_channel("std", channels)
+        if channels is not None and not std.all():
             raise ValueError("'std' must not be zero")
         return mean, std
+
+    def _by_channel(self, name: str, channels: int | None) -> np.ndarray:
+        table = self.column(name)
+        count = table.shape[1]
+        if channels is None or count in (1, channels):
+            return table
+        if self.pad_output and count == padded_channel_count(channels):
+            return table[:, :channels]
+        raise ValueError(f"{name!r} has {count} values for {channels} channels")
 
     def normalized_type(self, image: TensorType) -> TensorType:
         if not image.layout:
@@ -65,7 +75,8 @@ class NormalizeChannels(NormalizeArguments, SampleOperator):
 
         out = self.output(pixels.shape, self.dtype.numpy)
         work = out if out.dtype == np.float32 else np.empty(out.shape, np.float32)
-        np.subtract(pixels, by_channel(mean), out=work, dtype=np.float32)
-        work *= by_channel(self.scale / std)
-        work += np.float32(self.shift)
+        with np.errstate(all="ignore"):
+            np.subtract(pixels, by_channel(mean), out=work, dtype=np.float32)
+            work *= by_channel(self.scale / std)
+            work += np.float32(self.shift)
         return Sample(out if work is out else convert(work, out), layout)

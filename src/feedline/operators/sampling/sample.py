@@ -49,6 +49,8 @@ class Sampler(SampleOperator):
             growth = rows[:, plan.SIZE] / pixels.shape
             for axis in np.lexsort((growth, rows[:, plan.RADIUS] > 0)).tolist():
                 pixels = self._along(pixels, axis, rows[axis])
+            if not self.resamples and pixels.dtype.kind == "f" and out.dtype.kind in "iu":
+                pixels = np.trunc(pixels)  # as DALI's crop does, unlike its cast and resize
             convert(pixels, out)
         return Sample(out, plan.layout_of(rows))
 
@@ -72,8 +74,10 @@ class Sampler(SampleOperator):
         weights /= weights.sum(1, keepdims=True)
         lines = np.moveaxis(pixels, axis, -1)
         total = np.zeros((*lines.shape[:-1], len(centres)))
-        for sources, shares in zip(_held(taps, row).T, weights.T, strict=True):
-            total += lines[..., sources] * shares
+        with np.errstate(all="ignore"):
+            for sources, shares in zip(_held(taps, row).T, weights.T, strict=True):
+                # An infinite pixel with no weight must not turn the sum into NaN.
+                np.add(total, lines[..., sources] * shares, out=total, where=shares != 0)
         return np.moveaxis(total, -1, axis)
 
 
