@@ -32,6 +32,12 @@ class Epochs:
             return self.shards.size // self.shards.shard_count // self.batch_size
         return -(-self.shards.longest_shard // self.batch_size)
 
+    def tail_after(self, step: int) -> int:
+        """How many samples DROP leaves out after this step, of a count that the user gave."""
+        if self.of_reader or self.policy is not LastBatchPolicy.DROP or step + 1 < self.steps:
+            return 0
+        return len(self.shards.shard(0)) % self.batch_size
+
     def caveat(self) -> str | None:
         """What the user must be told where the numbers forbid the usual promise."""
         size, count = self.shards.size, self.shards.shard_count

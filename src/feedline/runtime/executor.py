@@ -3,6 +3,7 @@
 import time
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from feedline.backends.program import Program
@@ -94,10 +95,10 @@ class Executor:
         """The next batch's outputs. Its error, if it has one, costs no other batch."""
         job, after = self.await_next(setup)
         self.resources.pool.age()
-        self._place, self._scheduled = after, self._scheduled[1:]
+        before, self._place, self._scheduled = self._place, after, self._scheduled[1:]
         self.meter.batches += 1
         for source in self.sources.values():
-            source.release(after.serial - 1)
+            source.release(range(before.serial, after.serial))
         if job.error is not None:
             try:
                 raise job.error
@@ -162,14 +163,13 @@ class Executor:
         scheduled = self._scheduled
         tick, serial = scheduled[-1].after if scheduled else self._place
         try:
-            if serial >= self._set_up or not self._has_data(serial):
-                setup()
-                self._set_up = serial + 1
-            if not self._has_data(serial):
+            items = self._items(setup, serial, tick.size)
+            if items is None:
                 return False
-            # Every source moves on even if one fails, so that they stay in step.
-            items = {x: y.item(serial, tick.size, self._policy) for x, y in self.sources.items()}
             serial += 1
+            if items and self._epochs and (tail := self._epochs.tail_after(tick.step)):
+                with suppress(StopIteration):  # the tail must not open the next epoch
+                    serial += self._items(setup, serial, tail) is not None
             tick, job = self._start(tick, items)
         except StopIteration:
             if self._epochs is not None and tick.step == 0 and may_retry:
@@ -183,6 +183,15 @@ class Executor:
             job = Job(None, detached(error))
         self._scheduled += (_Scheduled(job, _Place(self._after(tick), serial)),)
         return True
+
+    def _items(self, setup: Setup, serial: int, size: int) -> dict[str, Item | Exception] | None:
+        """Every source moves on even if one fails, so that they stay in step."""
+        if serial >= self._set_up or not self._has_data(serial):
+            setup()
+            self._set_up = serial + 1
+        if not self._has_data(serial):
+            return None
+        return {name: each.item(serial, size, self._policy) for name, each in self.sources.items()}
 
     def _has_data(self, serial: int) -> bool:
         sources = self.sources.values()

@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 from feedline.ir.errors import PipelineError
@@ -69,10 +70,11 @@ class PulledSource(Source):
         while len(rows) < count and not self._ended:
             try:
                 if len(pulled) <= len(rows):
-                    pulled += [self._pull(len(rows))]
-                rows.append(self._row(pulled[-1]))
-            except StopIteration:
-                self._ended = True
+                    self._pull()
+                if len(pulled) > len(rows):
+                    rows.append(self._row(pulled[-1]))
+                else:
+                    self._ended = True
             except Exception as error:
                 pulled[len(rows) :] = [None]
                 rows.append(detached(error))
@@ -126,32 +128,31 @@ class PulledSource(Source):
             array = copied(self._resources.pool.empty, array[None])[0][...]
         return Tensor(array, sample.layout()) if isinstance(sample, Tensor) else array
 
-    def _pull(self, index: int) -> Any:
-        operator, iteration = self.operator, self._iteration
-        if self._iterates:
-            return self._next_of_iterable()
-        if not self._takes_position:
-            return operator.source()
-        if operator.batch:
-            info = BatchInfo(iteration, self._epoch)
-            return operator.source(info if operator.batch_info else iteration)
-        return operator.source(
-            SampleInfo(self._sample_count + index, index, iteration, self._epoch)
-        )
+    def _pull(self) -> None:
+        """Add to `_pulled`, unless the source has ended.
+
+        `extend` fetches and stores in one native call, so Ctrl-C can't come between the two.
+        """
+        source, pulled, count = self.operator.source, self._pulled, len(self._pulled)
+        if not self._iterates:
+            arguments = [self._position(count)] if self._takes_position else []
+            pulled.extend(starmap(source, [arguments]))
+            return
+        if self._iterator is not None:
+            pulled.extend(map(next, [self._iterator]))
+            if len(pulled) > count or self.operator.cycle != "quiet":
+                return
+        self._iterator = iter(source() if _makes_generators(source) else source)
+        pulled.extend(map(next, [self._iterator]))
+
+    def _position(self, index: int) -> SampleInfo | BatchInfo | int:
+        iteration, epoch = self._iteration, self._epoch
+        if not self.operator.batch:
+            return SampleInfo(self._sample_count + index, index, iteration, epoch)
+        return BatchInfo(iteration, epoch) if self.operator.batch_info else iteration
 
     def _warn(self, problem: str) -> None:
         warnings.warn(self.operator.node.origin.cite(problem), stacklevel=1)
-
-    def _next_of_iterable(self) -> Any:
-        source = self.operator.source
-        if self._iterator is not None:
-            try:
-                return next(self._iterator)
-            except StopIteration:
-                if self.operator.cycle != "quiet":
-                    raise
-        self._iterator = iter(source() if _makes_generators(source) else source)
-        return next(self._iterator)
 
 
 def is_iterable(source: Any) -> bool:

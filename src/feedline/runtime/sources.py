@@ -38,8 +38,9 @@ class Source:
         """The item, or the error in its place. Raises `StopIteration` at the end of an epoch."""
         raise NotImplementedError
 
-    def release(self, serial: int) -> None:
-        self._items.pop(serial, None)
+    def release(self, serials: range) -> None:
+        for serial in serials:
+            self._items.pop(serial, None)
 
     def restart(self, epoch: int) -> None:
         """Go to the start of an epoch, if this source has epochs."""
