@@ -61,12 +61,12 @@ def write(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def array_at(_: Any, address: Any, count: Any, element: Any) -> Any:
-    """`count` elements of a NumPy scalar type at `address`. The caller keeps them alive."""
-    array_type = types.Array(element.instance_type, 1, "C")
+    """`count` elements of a NumPy type at `address`. The caller keeps them alive."""
+    array_type = types.Array(element.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array = context.make_array(array_type)(context, builder)
-        size = _INDEX(array_type.dtype.bitwidth // 8)
+        size = _INDEX(context.get_abi_sizeof(context.get_data_type(element.dtype)))
         data = builder.inttoptr(arguments[0], array.data.type)
         populate_array(array, data, [arguments[1]], [size], size, meminfo=None)
         return array._getvalue()

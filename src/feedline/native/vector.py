@@ -97,6 +97,22 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.int64, vector), generate
 
 
+@intrinsic
+def stream(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """`store` past the caches, at an address that is a multiple of the vector's size.
+
+    Other threads see it after this thread's next atomic operation.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        place = element_pointer(context, builder, signature, arguments, vector.byte_count)
+        pointer = builder.bitcast(place, arguments[2].type.as_pointer())
+        instruction = builder.store(arguments[2], pointer, align=vector.byte_count)
+        instruction.set_metadata("nontemporal", builder.module.add_metadata([_LANE_NUMBER(1)]))
+
+    return types.void(array, types.int64, vector), generate
+
+
 @intrinsic(prefer_literal=True)
 def splat(_: Any, value: Any, element: Any, lanes: Any) -> Any:
     """A vector of a NumPy scalar type with `value` in every lane."""
@@ -161,9 +177,23 @@ def shuffler(pattern: Callable[[int], Iterable[int]]) -> Any:
 
 
 join = shuffler(lambda lanes: range(2 * lanes))
-interleave = shuffler(lambda lanes: [i // 2 + i % 2 * lanes for i in range(2 * lanes)])
-evens = shuffler(lambda lanes: range(0, 2 * lanes, 2))
-odds = shuffler(lambda lanes: range(1, 2 * lanes, 2))
+
+
+def pair_weigher(first: int, second: int) -> Any:
+    """An operation that makes each two int16 lanes (a, b) one int32 lane, a * first + b * second."""
+
+    @intrinsic
+    def weigh(_: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            wide = ir.VectorType(ir.IntType(32), vector.lanes)
+            weights = ir.Constant(wide, [first, second] * (vector.lanes // 2))
+            products = builder.mul(builder.sext(arguments[0], wide), weights)
+            halves = (_lane_numbers(range(start, vector.lanes, 2)) for start in (0, 1))
+            return builder.add(*(builder.shuffle_vector(products, products, x) for x in halves))
+
+        return _VectorType(types.int32, vector.lanes // 2)(vector), generate
+
+    return weigh
 
 
 @intrinsic

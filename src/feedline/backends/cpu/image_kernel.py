@@ -6,7 +6,8 @@ into one row of floats, its columns are blended four pixels to a vector, and the
 
 import numpy as np
 
-from feedline.backends.cpu.pixel_output import LANES, SLOTS, UINT8, round_to_level, write_row
+from feedline.backends.cpu import pixel_output
+from feedline.backends.cpu.pixel_output import ELEMENT, LANES, NORMALIZES, PLANAR, SLOTS, UINT8
 from feedline.backends.cpu.taps import fill_taps, tap_count
 from feedline.native import vector
 from feedline.native.jit import (
@@ -25,14 +26,9 @@ from feedline.native.jit import (
 from feedline.native.memory import ALIGNMENT, array_at, carve, claim, copy_bytes, read, write
 from feedline.operators.sampling.plan import COPY, FILTER, ORIGIN, SIZE, STEP, source_span
 
-# The rows of a sample's coefficients, each one vector: (x - mean) * factor + shift.
-MEAN, FACTOR, SHIFT = range(3)
-# The entries of a format.
-ELEMENT, PLANAR, ROUNDS, NORMALIZES = range(4)
-
 _GROUP = LANES // SLOTS  # the pixels in a vector
 _STRIP = 64  # the source bytes that are blended at once
-_SCRATCH_PARTS = 9
+_SCRATCH_PARTS = 10
 
 
 @inlined
@@ -40,43 +36,47 @@ def _padded(width: int) -> int:
     return (width + LANES - 1) // LANES * LANES
 
 
-@routine
-def _blend_rows(source: Bytes, start: int, stride: int, weights: Float32s, out: Float32s) -> None:
-    """The weighted sum of source rows, the first of which begins at `start`."""
-    count = len(out)
-    if count < _STRIP:
-        for x in range(count):
-            level = np.float32(0)
-            for tap in range(len(weights)):
-                level += read(weights, tap) * np.float32(read(source, start + tap * stride + x))
-            write(out, x, level)
-        return
-    for strip in range(0, count, _STRIP):
-        x = min(strip, count - _STRIP)  # the last strip overlaps, to stay inside the row
+@inlined
+def _blend_strips(
+    source: Bytes, start: int, stride: int, weights: Float32s, taps: int, out: Float32s
+) -> None:
+    for strip in range(0, len(out), _STRIP):
+        # The last strip of the last row overlaps the one before, to stay inside the source.
+        x = min(strip, len(source) - _STRIP - start - (taps - 1) * stride)
         total = vector.splat(0, np.float32, _STRIP)
-        for tap in range(len(weights)):
+        for tap in range(taps):
             levels = vector.convert(vector.load(source, start + tap * stride + x, _STRIP), np.int32)
-            total = vector.multiply_add(
-                vector.convert(levels, np.float32), read(weights, tap), total
-            )
+            total = vector.multiply_add(vector.convert(levels, np.float32), read(weights, tap), total)
         vector.store(out, x, total)
 
 
-@routine
-def _blend_columns(
-    row: Float32s,
-    offsets: Int32s,
-    weights: Float32s,
-    taps: int,
-    channels: int,
-    rounds: bool,
-    coefficients: np.ndarray,
-    pixels: Float32s,
+@inlined
+def _blend_rows(source: Bytes, start: int, stride: int, weights: Float32s, out: Float32s) -> None:
+    """The weighted sum of source rows, the first of which begins at `start`."""
+    taps = len(weights)
+    if start + (taps - 1) * stride + _STRIP > len(source):
+        for x in range(len(source) - start - (taps - 1) * stride):
+            level = np.float32(0)
+            for tap in range(taps):
+                level += read(weights, tap) * np.float32(read(source, start + tap * stride + x))
+            write(out, x, level)
+    # A constant count lets the compiler unroll the taps, which are few in most resizes.
+    elif taps == 2:
+        _blend_strips(source, start, stride, weights, 2, out)
+    elif taps == 3:
+        _blend_strips(source, start, stride, weights, 3, out)
+    elif taps == 4:
+        _blend_strips(source, start, stride, weights, 4, out)
+    else:
+        _blend_strips(source, start, stride, weights, taps, out)
+
+
+@inlined
+def _blend_groups(
+    row: Float32s, offsets: Int32s, weights: Float32s, taps: int, channels: int, pixels: Float32s
 ) -> None:
-    mean = vector.load(coefficients[MEAN], 0, LANES)
-    factor = vector.load(coefficients[FACTOR], 0, LANES)
-    shift = vector.load(coefficients[SHIFT], 0, LANES)
-    for x in range(0, len(offsets), _GROUP):
+    for group in range(len(offsets) >> 2):
+        x = group * _GROUP
         a, b = read(offsets, x), read(offsets, x + 1)
         c, d = read(offsets, x + 2), read(offsets, x + 3)
         total = vector.splat(0, np.float32, LANES)
@@ -84,11 +84,23 @@ def _blend_columns(
             at = tap * channels
             left = vector.join(vector.load(row, a + at, SLOTS), vector.load(row, b + at, SLOTS))
             right = vector.join(vector.load(row, c + at, SLOTS), vector.load(row, d + at, SLOTS))
-            shares = vector.load(weights, x * taps * SLOTS + tap * LANES, LANES)
+            shares = vector.load(weights, (group * taps + tap) * LANES, LANES)
             total = vector.multiply_add(vector.join(left, right), shares, total)
-        if rounds:
-            total = vector.convert(round_to_level(total), np.float32)
-        vector.store(pixels, x * SLOTS, vector.multiply_add(total - mean, factor, shift))
+        vector.store(pixels, group * LANES, total)
+
+
+@inlined
+def _blend_columns(
+    row: Float32s, offsets: Int32s, weights: Float32s, taps: int, channels: int, pixels: Float32s
+) -> None:
+    if channels == 3 and taps == 2:
+        _blend_groups(row, offsets, weights, 2, 3, pixels)
+    elif channels == 3 and taps == 3:
+        _blend_groups(row, offsets, weights, 3, 3, pixels)
+    elif channels == 3 and taps == 4:
+        _blend_groups(row, offsets, weights, 4, 3, pixels)
+    else:
+        _blend_groups(row, offsets, weights, taps, channels, pixels)
 
 
 @routine
@@ -117,7 +129,8 @@ def scratch_bytes(plan: Float64Table) -> int:
     height, width = int(plan[0, SIZE]), _padded(int(plan[1, SIZE]))
     left, right = source_span(plan[1])
     words = height * (1 + tap_count(plan[0])) + width * (1 + (1 + SLOTS) * tap_count(plan[1]))
-    words += (right - left + 1) * SLOTS + 2 * (width + LANES) * SLOTS + LANES
+    words += (right - left + 1) * SLOTS + _STRIP + 2 * (width + LANES) * SLOTS
+    words += LANES + pixel_output.PATTERN_FLOATS
     return 4 * words + _SCRATCH_PARTS * ALIGNMENT
 
 
@@ -150,28 +163,29 @@ def render(
     offsets, scratch = carve(scratch, padded, np.int32)
     column_weights, scratch = carve(scratch, width * column_taps, np.float32)
     spread_weights, scratch = carve(scratch, padded * column_taps * SLOTS, np.float32)
-    row, scratch = carve(scratch, span + SLOTS, np.float32)
+    row, scratch = carve(scratch, (span + SLOTS + _STRIP - 1) // _STRIP * _STRIP, np.float32)
+    patterns, scratch = carve(scratch, pixel_output.PATTERN_FLOATS, np.float32)
     pixels, scratch = carve(scratch, padded * SLOTS, np.float32)
     line, scratch = carve(scratch, (padded + LANES) * SLOTS, np.float32)
     spare, scratch = carve(scratch, 4 * LANES, np.uint8)
 
     fill_taps(plan[0], first_rows, row_weights)
     _spread_column_taps(plan, channels, offsets, column_weights, spread_weights)
+    pixel_output.spread_coefficients(coefficients, channels, form[PLANAR] != 0, patterns)
     vector.store(row, span, vector.splat(0, np.float32, SLOTS))  # the last pixel's unused slots
-    rounds, planar = form[ROUNDS] != 0, form[PLANAR] != 0
+    streams = pixel_output.can_stream(form, shape, target)
     for y in range(height):
         start = first_rows[y] * stride + left * channels
-        _blend_rows(
-            source, start, stride, row_weights[y * row_taps : (y + 1) * row_taps], row[:span]
-        )
-        _blend_columns(
-            row, offsets, spread_weights, column_taps, channels, rounds, coefficients, pixels
-        )
-        write_row(pixels, line, spare, target, y, shape, form[ELEMENT], planar)
+        _blend_rows(source, start, stride, row_weights[y * row_taps : (y + 1) * row_taps], row)
+        _blend_columns(row, offsets, spread_weights, column_taps, channels, pixels)
+        if streams:
+            pixel_output.stream_row(pixels, patterns, y, target)
+        else:
+            pixel_output.write_row(pixels, patterns, form, shape, y, target, line, spare)
 
 
 @kernel()
-def survey(plans: Float64Cube, source_shapes: Int64Table, shapes: Int64Table) -> int:
+def measure(plans: Float64Cube, source_shapes: Int64Table, shapes: Int64Table) -> int:
     """Fill in the output shapes. Returns the scratch bytes needed, or -1 for plans not taken."""
     most, channels = 0, source_shapes[0, 2]
     for sample in range(len(plans)):

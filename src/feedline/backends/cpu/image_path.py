@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline.backends.cpu import image_kernel
+from feedline.backends.cpu import image_kernel, pixel_output
 from feedline.backends.cpu.chain import ChainStep
-from feedline.backends.cpu.pixel_output import LANES, SLOTS
+from feedline.backends.cpu.pixel_output import SLOTS
 from feedline.backends.cpu.rendering import FileRenderer, Rendering, render_pixels
 from feedline.backends.step import Step, Work, blame
 from feedline.ir.element_type import DataType
@@ -23,6 +23,7 @@ from feedline.storage.batch import addresses_of, allocate, shapes_of
 from feedline.storage.tensor_list import TensorList
 
 _ELEMENTS = (DataType.UINT8, DataType.FLOAT16, DataType.FLOAT)
+_LEAST_STREAMED = 256 << 10  # bytes a sample; smaller outputs may still be in cache when read
 
 
 class ImagePathStep(Step):
@@ -47,14 +48,15 @@ class ImagePathStep(Step):
             and self._layout in ("HWC", "CHW")
         )
         self.method = "kernel" if self._has_kernel else self._chain.method
-        self._form = np.zeros(4, np.int64)
-        self._form[image_kernel.ELEMENT] = self._element.numpy.itemsize
-        self._form[image_kernel.PLANAR] = self._layout == "CHW"
-        self._form[image_kernel.ROUNDS] = sampled is not DataType.FLOAT
-        self._form[image_kernel.NORMALIZES] = normalize is not None
+        self._form = np.zeros(pixel_output.FORM_WORDS, np.int64)
+        self._form[pixel_output.ELEMENT] = self._element.numpy.itemsize
+        self._form[pixel_output.PLANAR] = self._layout == "CHW"
+        self._form[pixel_output.ROUNDS] = sampled is not DataType.FLOAT
+        self._form[pixel_output.NORMALIZES] = normalize is not None
+        self._form[pixel_output.STREAMS] = (node.types[0].max_bytes or 0) >= _LEAST_STREAMED
         self._files = FileRenderer(decoder) if decoder else None
         if self._has_kernel:
-            image_kernel.survey.load()
+            image_kernel.measure.load()
             image_kernel.render_images.load()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
@@ -76,7 +78,7 @@ class ImagePathStep(Step):
             plans = plan.whole_plans(source_shapes, "HWC")
         shapes = np.empty_like(source_shapes)
         scratch_bytes = (
-            image_kernel.survey(plans, source_shapes, shapes) if self._has_kernel else -1
+            image_kernel.measure(plans, source_shapes, shapes) if self._has_kernel else -1
         )
         coefficients = self._coefficients(context, operands, int(source_shapes[0, 2]))
         if scratch_bytes < 0 or coefficients is None:
@@ -98,7 +100,7 @@ class ImagePathStep(Step):
     def _coefficients(
         self, context: Context, operands: Sequence[TensorList], channels: int
     ) -> np.ndarray | None:
-        """For each sample or for all, the three vectors that normalize. None if they are ragged."""
+        """For each sample or for all, the three terms of each channel. None if they are ragged."""
         if channels in self._fixed_coefficients:
             return self._fixed_coefficients[channels]
         if not 0 < channels <= SLOTS:
@@ -119,7 +121,6 @@ class ImagePathStep(Step):
         table = np.zeros((len(terms[0]), len(terms), SLOTS), np.float32)
         for row, term in enumerate(terms):
             table[:, row, :channels] = term
-        table = np.tile(table, LANES // SLOTS)
         if not fed:
             self._fixed_coefficients[channels] = table
         return table

@@ -3,16 +3,26 @@
 import numpy as np
 
 from feedline.native import vector
-from feedline.native.jit import Bytes, Float32s, inlined, routine
-from feedline.native.memory import copy_bytes, read, write
+from feedline.native.jit import Bytes, Float32s, Int64s, inlined, routine
+from feedline.native.memory import address_of, copy_bytes, read, write
 from feedline.native.vector import Vector
 
 LANES = 16
 SLOTS = 4  # floats a pixel, however many channels it has
 BLOCK = LANES * SLOTS  # the floats of as many pixels as a vector has lanes
 
+# The entries of a form, which says how a batch is written.
+ELEMENT, PLANAR, ROUNDS, NORMALIZES, STREAMS = range(5)
+FORM_WORDS = 5
 # Element types, by their size in bytes.
 UINT8, FLOAT16, FLOAT32 = 1, 2, 4
+# The rows of a sample's coefficients, for (x - mean) * factor + shift.
+MEAN, FACTOR, SHIFT = range(3)
+TERMS = 3
+_PERIOD = 3 * LANES  # after this many floats, lanes meet the same channels again
+PATTERN_FLOATS = SLOTS * TERMS * _PERIOD
+
+_NO_FRACTION = float(1 << 23)  # adding this rounds a float32 to a whole number
 
 _first_channel = vector.shuffler(lambda lanes: range(0, lanes, SLOTS))
 _second_channel = vector.shuffler(lambda lanes: range(1, lanes, SLOTS))
@@ -40,9 +50,31 @@ def _to_half(values: Vector) -> Vector:
     return vector.convert(vector.clamp(half, 0, _HALF_INFINITY) | sign, np.uint16)
 
 
+@routine
+def spread_coefficients(
+    coefficients: np.ndarray, channels: int, planar: bool, patterns: Float32s
+) -> None:
+    """For each plane, and each vector of a period, the three terms lane by lane."""
+    for plane in range(channels if planar else 1):
+        for index in range(_PERIOD):
+            start = (plane * _PERIOD + index - index % LANES) * TERMS + index % LANES
+            for term in range(TERMS):
+                value = coefficients[term, plane if planar else index % channels]
+                write(patterns, start + term * LANES, value)
+
+
 @inlined
-def round_to_level(values: Vector) -> Vector:
-    return vector.convert(vector.clamp(values, 0, 255) + 0.5, np.int32)
+def _to_level(values: Vector) -> Vector:
+    return vector.clamp(values, 0, 255) + _NO_FRACTION - _NO_FRACTION
+
+
+@inlined
+def _finished(values: Vector, rounds: bool, patterns: Float32s, start: int) -> Vector:
+    """Round as a resize to 8 bits would have, and then normalize."""
+    mean = vector.load(patterns, start + MEAN * LANES, LANES)
+    factor = vector.load(patterns, start + FACTOR * LANES, LANES)
+    shift = vector.load(patterns, start + SHIFT * LANES, LANES)
+    return vector.multiply_add((_to_level(values) if rounds else values) - mean, factor, shift)
 
 
 @inlined
@@ -52,21 +84,23 @@ def _store(target: Bytes, offset: int, values: Vector, element: int) -> None:
     elif element == FLOAT16:
         vector.store(target, offset, _to_half(values))
     else:
-        vector.store(target, offset, vector.convert(round_to_level(values), np.uint8))
+        levels = vector.convert(vector.clamp(values, 0, 255) + 0.5, np.int32)
+        vector.store(target, offset, vector.convert(levels, np.uint8))
 
 
-@routine
-def _emit(line: Float32s, target: Bytes, element: int, spare: Bytes) -> None:
-    count = len(target) // element
-    whole = count - count % LANES
-    for index in range(0, whole, LANES):
-        _store(target, index * element, vector.load(line, index, LANES), element)
-    if whole < count:
-        _store(spare, 0, vector.load(line, whole, LANES), element)
-        copy_bytes(target[whole * element :], spare)
+@inlined
+def _emit(line: Float32s, patterns: Float32s, form: Int64s, target: Bytes, spare: Bytes) -> None:
+    element, rounds, phase = form[ELEMENT], form[ROUNDS] != 0, 0
+    for index in range(0, len(target) // element, LANES):
+        values = _finished(vector.load(line, index, LANES), rounds, patterns, phase * TERMS)
+        is_whole = (index + LANES) * element <= len(target)
+        _store(target[index * element :] if is_whole else spare, 0, values, element)
+        if not is_whole:
+            copy_bytes(target[index * element :], spare)
+        phase = phase + LANES if phase + LANES < _PERIOD else 0
 
 
-@routine
+@inlined
 def _arrange(pixels: Float32s, width: int, channels: int, plane: int, line: Float32s) -> None:
     """Drop the unused slots. Channels go `plane` floats apart, or stay interleaved if it is 0."""
     if channels != 3:
@@ -89,19 +123,41 @@ def _arrange(pixels: Float32s, width: int, channels: int, plane: int, line: Floa
 @routine
 def write_row(
     pixels: Float32s,
+    patterns: Float32s,
+    form: Int64s,
+    shape: tuple[int, int, int],
+    y: int,
+    target: Bytes,
     line: Float32s,
     spare: Bytes,
-    target: Bytes,
-    y: int,
-    shape: tuple[int, int, int],
-    element: int,
-    planar: bool,
 ) -> None:
     """Write row `y` of an image of `shape`. `pixels` and `line` are padded to whole blocks."""
-    height, width, channels = shape
+    (height, width, channels), planar = shape, form[PLANAR]
     plane = len(pixels) // SLOTS if planar else 0
     _arrange(pixels, width, channels, plane, line)
-    row_bytes = width * element * (1 if planar else channels)
+    row_bytes = width * form[ELEMENT] * (1 if planar else channels)
     for channel in range(channels if planar else 1):
-        start = (channel * height + y) * row_bytes
-        _emit(line[channel * plane :], target[start : start + row_bytes], element, spare)
+        start, own = (channel * height + y) * row_bytes, patterns[channel * TERMS * _PERIOD :]
+        _emit(line[channel * plane :], own, form, target[start : start + row_bytes], spare)
+
+
+@inlined
+def can_stream(form: Int64s, shape: tuple[int, int, int], target: Bytes) -> bool:
+    """Whether the output is three large planes of floats, in rows of whole aligned vectors."""
+    is_aligned = shape[1] % LANES == 0 and address_of(target) % (LANES * FLOAT32) == 0
+    is_usual = form[PLANAR] != 0 and form[ELEMENT] == FLOAT32 and form[ROUNDS] != 0
+    return form[STREAMS] != 0 and is_usual and is_aligned and shape[2] == 3
+
+
+@inlined
+def stream_row(pixels: Float32s, patterns: Float32s, y: int, target: Bytes) -> None:
+    """`write_row` past the caches, so that the batch does not push out the next image's data."""
+    plane, width, terms = len(target) // 3, len(pixels) // SLOTS, TERMS * _PERIOD
+    for x in range(0, width, LANES):
+        block, place = vector.load(pixels, x * SLOTS, BLOCK), (y * width + x) * FLOAT32
+        first = _finished(_first_channel(block, block), True, patterns, 0)
+        second = _finished(_second_channel(block, block), True, patterns, terms)
+        third = _finished(_third_channel(block, block), True, patterns, 2 * terms)
+        vector.stream(target, place, first)
+        vector.stream(target, place + plane, second)
+        vector.stream(target, place + 2 * plane, third)

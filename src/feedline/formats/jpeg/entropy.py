@@ -1,9 +1,11 @@
 """Entropy decoding of four rows of MCUs at once.
 
 One stream is a chain of dependent lookups that leaves most of the CPU idle. Four independent ones
-fill it, if no step branches on the data. So a lane's only state is a bit position and a cursor,
-which counts coefficients across blocks, and the cursor says which table is next.
+fill it, if no step branches on the data. So a lane's state is only a bit position and a cursor
+into its row of cells, a cell for each coefficient, and the cursor says which table is next.
 """
+
+from typing import Any
 
 import numpy as np
 
@@ -11,22 +13,41 @@ from feedline.formats.jpeg import huffman
 from feedline.formats.jpeg.bitstream import peek
 from feedline.formats.jpeg.checkpoints import position_of, predictor_of
 from feedline.formats.jpeg.frame import BLOCK_SIZE, Frame
+from feedline.formats.jpeg.idct import BLOCKS_AT_ONCE
 from feedline.native import vector
 from feedline.native.bits import shift_left
-from feedline.native.jit import Bytes, Int16s, Int32s, Int64s, inlined, routine, viewing
+from feedline.native.jit import Bytes, Int16s, Int32s, inlined, routine
 from feedline.native.memory import read, write
 
 LANES = 4
-# A lane's state: its bit position, its cursor, the cursor at which it next has to stop, where its
-# coefficients begin, and the restart interval that it is in.
-_POSITION, _CURSOR, _STOP, _BASE, _INTERVAL = range(5)
-_STATE_WORDS = 5
-LANE_WORDS = LANES * _STATE_WORDS
+IDLE = -1
+
+LANE = np.dtype(
+    [
+        ("row", np.int64),  # of MCUs, or IDLE
+        ("first_mcu", np.int64),
+        ("checkpoint", np.int64),
+        ("position", np.int64),
+        ("interval", np.int64),  # the restart interval that the position is in
+        # Places in the cells of all lanes.
+        ("start", np.int64),
+        ("cursor", np.int64),
+        ("stop", np.int64),  # the next restart, or the end
+        ("end", np.int64),
+    ]
+)
+Lane = Any  # one record of that type
+
+
+@inlined
+def row_cells(frame: Frame, mcus: int) -> int:
+    """The cells of so many MCUs and of the spare ones that later stages may read past them."""
+    return (mcus + BLOCKS_AT_ONCE - 1) * frame.blocks_per_mcu * BLOCK_SIZE
 
 
 @routine
 def lay_out_tables(frame: Frame, table_at: Int16s) -> None:
-    """For each cursor, the word at which its Huffman table begins."""
+    """For each cell, the word at which its Huffman table begins."""
     block = 0
     while block < len(table_at):
         for component in range(frame.components):
@@ -38,122 +59,114 @@ def lay_out_tables(frame: Frame, table_at: Int16s) -> None:
 
 
 @inlined
-def _one_symbol(
-    bits: int, cursor: int, tables: Int32s, table_at: Int16s, out: Int16s
-) -> tuple[int, int]:
-    """Store a coefficient. Returns its entry and the next cursor."""
-    entry = huffman.look_up(tables, read(table_at, cursor), bits)
-    # The end of a block is a zero at its last place, and no run can leave the block.
-    place = min(cursor + huffman.zero_run(entry), cursor | (BLOCK_SIZE - 1))
-    write(out, place, huffman.coefficient(entry, bits))
-    return entry, place + 1
+def _restart_interval(frame: Frame) -> int:
+    return frame.restart_interval or frame.mcu_rows * frame.mcu_columns
+
+
+@routine
+def begin_row(frame: Frame, lane: Lane, mcus: int, starts: Int32s, cells: Int16s) -> None:
+    """Ready a lane whose `row`, `first_mcu`, `checkpoint` and `start` are set."""
+    interval, mcu_cells = _restart_interval(frame), frame.blocks_per_mcu * BLOCK_SIZE
+    lane.position = min(position_of(lane.checkpoint), 8 * starts[len(starts) - 1])
+    lane.interval, lane.cursor = lane.first_mcu // interval, lane.start
+    lane.end = lane.start + mcus * mcu_cells
+    lane.stop = min(lane.start + (interval - lane.first_mcu % interval) * mcu_cells, lane.end)
+    for block in range(lane.start, lane.end, BLOCK_SIZE):
+        vector.store(cells, block, vector.splat(0, np.int16, BLOCK_SIZE))
 
 
 @inlined
-def _two_symbols(
-    stream: Bytes, position: int, cursor: int, tables: Int32s, table_at: Int16s, out: Int16s
-) -> tuple[int, int]:
-    bits = peek(stream, position)
-    first, cursor = _one_symbol(bits, cursor, tables, table_at, out)
-    second, cursor = _one_symbol(shift_left(bits, first), cursor, tables, table_at, out)
-    return position + huffman.bit_count(first + second), cursor
+def _symbol(
+    state: tuple[int, int, int], tables: Int32s, table_at: Int16s, cells: Int16s
+) -> tuple[int, int, int]:
+    """Store one coefficient. The state is the bit position, the bits there, and the cursor."""
+    position, bits, cursor = state
+    entry = huffman.look_up(tables, read(table_at, cursor), bits)
+    # The end of a block is a zero at its last place, and no run can leave the block.
+    place = min(cursor + huffman.zero_run(entry), cursor | (BLOCK_SIZE - 1))
+    write(cells, place, huffman.coefficient(entry, bits))
+    return position + huffman.bit_count(entry), shift_left(bits, entry), place + 1
+
+
+@inlined
+def _refilled(state: tuple[int, int, int], stream: Bytes) -> tuple[int, int, int]:
+    return state[0], peek(stream, state[0]), state[2]
 
 
 @routine
-def _run_until_one_stops(
-    a: Int64s,
-    b: Int64s,
-    c: Int64s,
-    d: Int64s,
-    stream: Bytes,
-    tables: Int32s,
-    table_at: Int16s,
-    out: Int16s,
+def _run_four(
+    lanes: np.ndarray, stream: Bytes, tables: Int32s, table_at: Int16s, cells: Int16s
 ) -> None:
-    """A lane may go one symbol past its stop. That is a DC difference, which is written again."""
-    out_a, out_b, out_c, out_d = out[a[_BASE] :], out[b[_BASE] :], out[c[_BASE] :], out[d[_BASE] :]
-    bit_a, bit_b, bit_c, bit_d = a[_POSITION], b[_POSITION], c[_POSITION], d[_POSITION]
-    at_a, at_b, at_c, at_d = a[_CURSOR], b[_CURSOR], c[_CURSOR], d[_CURSOR]
-    while at_a < a[_STOP] and at_b < b[_STOP] and at_c < c[_STOP] and at_d < d[_STOP]:
-        bit_a, at_a = _two_symbols(stream, bit_a, at_a, tables, table_at, out_a)
-        bit_b, at_b = _two_symbols(stream, bit_b, at_b, tables, table_at, out_b)
-        bit_c, at_c = _two_symbols(stream, bit_c, at_c, tables, table_at, out_c)
-        bit_d, at_d = _two_symbols(stream, bit_d, at_d, tables, table_at, out_d)
-    a[_POSITION], b[_POSITION], c[_POSITION], d[_POSITION] = bit_a, bit_b, bit_c, bit_d
-    a[_CURSOR], b[_CURSOR], c[_CURSOR], d[_CURSOR] = at_a, at_b, at_c, at_d
+    """Decode until some lane reaches its stop.
 
-
-@viewing
-def _state(lanes: Int64s, lane: int) -> Int64s:
-    return lanes[lane * _STATE_WORDS :]
-
-
-@viewing
-def _at_work(lanes: Int64s, lane: int, rows: int, unfinished: int) -> Int64s:
-    """A lane with nothing left repeats another's work, so that one loop serves all cases."""
-    has_work = lane < rows and _state(lanes, lane)[_CURSOR] < _state(lanes, lane)[_STOP]
-    return _state(lanes, lane if has_work else unfinished)
+    It may go one symbol past that, into cells that the next block is sure to write again.
+    """
+    lane_a, lane_b, lane_c, lane_d = lanes[0], lanes[1], lanes[2], lanes[3]
+    a, b = (lane_a.position, 0, lane_a.cursor), (lane_b.position, 0, lane_b.cursor)
+    c, d = (lane_c.position, 0, lane_c.cursor), (lane_d.position, 0, lane_d.cursor)
+    while a[2] < lane_a.stop and b[2] < lane_b.stop and c[2] < lane_c.stop and d[2] < lane_d.stop:
+        a = _symbol(_refilled(a, stream), tables, table_at, cells)
+        b = _symbol(_refilled(b, stream), tables, table_at, cells)
+        c = _symbol(_refilled(c, stream), tables, table_at, cells)
+        d = _symbol(_refilled(d, stream), tables, table_at, cells)
+        a, b = _symbol(a, tables, table_at, cells), _symbol(b, tables, table_at, cells)
+        c, d = _symbol(c, tables, table_at, cells), _symbol(d, tables, table_at, cells)
+    lane_a.position, lane_b.position, lane_c.position, lane_d.position = a[0], b[0], c[0], d[0]
+    lane_a.cursor, lane_b.cursor, lane_c.cursor, lane_d.cursor = a[2], b[2], c[2], d[2]
 
 
 @routine
-def _sum_dc_differences(frame: Frame, checkpoint: int, mcu: int, count: int, out: Int16s) -> None:
-    interval = frame.restart_interval
+def _run_fewer(
+    lanes: np.ndarray, stream: Bytes, tables: Int32s, table_at: Int16s, cells: Int16s
+) -> None:
+    """The same for the last rows, when some lanes are idle."""
+    while True:
+        for lane in lanes:
+            if lane.row != IDLE:
+                if lane.cursor >= lane.stop:
+                    return
+                state = _refilled((lane.position, 0, lane.cursor), stream)
+                state = _symbol(_symbol(state, tables, table_at, cells), tables, table_at, cells)
+                lane.position, _, lane.cursor = state
+
+
+@routine
+def _sum_dc_differences(frame: Frame, lane: Lane, cells: Int16s) -> None:
+    interval, mcu_cells = _restart_interval(frame), frame.blocks_per_mcu * BLOCK_SIZE
     for component in range(frame.components):
-        predictor = predictor_of(checkpoint, component)
-        until_restart = interval - mcu % interval if interval else -1
-        blocks = frame.across[component] * frame.down[component]
-        for number in range(count):
+        predictor = predictor_of(lane.checkpoint, component)
+        until_restart = interval - lane.first_mcu % interval
+        first = lane.start + frame.first_block[component] * BLOCK_SIZE
+        own_cells = frame.across[component] * frame.down[component] * BLOCK_SIZE
+        while first < lane.end:
             if until_restart == 0:
                 predictor, until_restart = 0, interval
-            first = number * frame.blocks_per_mcu + frame.first_block[component]
-            for block in range(first, first + blocks):
-                predictor += read(out, block * BLOCK_SIZE)
-                write(out, block * BLOCK_SIZE, predictor)
-            until_restart -= 1
+            for place in range(first, first + own_cells, BLOCK_SIZE):
+                predictor += read(cells, place)
+                write(cells, place, predictor)
+            first, until_restart = first + mcu_cells, until_restart - 1
 
 
 @routine
-def decode_rows(
-    frame: Frame,
-    stream: Bytes,
-    starts: Int32s,
-    tables: Int32s,
-    table_at: Int16s,
-    checkpoints: Int64s,
-    first_mcu: int,
-    mcu_count: int,
-    lanes: Int64s,
-    out: Int16s,
-) -> None:
-    """Decode `mcu_count` MCUs from each of up to four checkpoints, one below the other.
-
-    Each row's coefficients, in zigzag order, take as much of `out` as `table_at` is long.
-    """
-    rows, mcu_size = len(checkpoints), frame.blocks_per_mcu * BLOCK_SIZE
-    interval = frame.restart_interval or frame.mcu_rows * frame.mcu_columns
-    end = mcu_count * mcu_size
-    for index in range(0, rows * len(table_at), BLOCK_SIZE):
-        vector.store(out, index, vector.splat(0, np.int16, BLOCK_SIZE))
-    for row in range(rows):
-        state, mcu = _state(lanes, row), first_mcu + row * frame.mcu_columns
-        state[_POSITION] = min(position_of(checkpoints[row]), 8 * starts[len(starts) - 1])
-        state[_CURSOR], state[_STOP] = 0, min((interval - mcu % interval) * mcu_size, end)
-        state[_BASE], state[_INTERVAL] = row * len(table_at), mcu // interval
+def finish_a_row(
+    frame: Frame, lanes: np.ndarray, stream: Bytes, starts: Int32s, tables: Int32s, table_at: Int16s, cells: Int16s
+) -> int:
+    """Decode until a row is complete, and return its lane. Some lane must have a row."""
     while True:
-        unfinished = -1
-        for row in range(rows):
-            state = _state(lanes, row)
-            if state[_STOP] <= state[_CURSOR] and state[_STOP] < end:
-                state[_INTERVAL] += 1
-                state[_POSITION], state[_CURSOR] = 8 * starts[state[_INTERVAL]], state[_STOP]
-                state[_STOP] = min(state[_STOP] + interval * mcu_size, end)
-            if state[_CURSOR] < end:
-                unfinished = row
-        if unfinished < 0:
-            break
-        a, b = _at_work(lanes, 0, rows, unfinished), _at_work(lanes, 1, rows, unfinished)
-        c, d = _at_work(lanes, 2, rows, unfinished), _at_work(lanes, 3, rows, unfinished)
-        _run_until_one_stops(a, b, c, d, stream, tables, table_at, out)
-    for row in range(rows):
-        mcu = first_mcu + row * frame.mcu_columns
-        _sum_dc_differences(frame, checkpoints[row], mcu, mcu_count, out[row * len(table_at) :])
+        busy = 0
+        for number, lane in enumerate(lanes):
+            if lane.row == IDLE:
+                continue
+            if lane.cursor >= lane.stop == lane.end:
+                _sum_dc_differences(frame, lane, cells)
+                return number
+            if lane.cursor >= lane.stop:
+                lane.interval += 1
+                lane.position, lane.cursor = 8 * starts[lane.interval], lane.stop
+                length = frame.restart_interval * frame.blocks_per_mcu * BLOCK_SIZE
+                lane.stop = min(lane.stop + length, lane.end)
+            busy += 1
+        if busy == LANES:
+            _run_four(lanes, stream, tables, table_at, cells)
+        else:
+            _run_fewer(lanes, stream, tables, table_at, cells)

@@ -44,7 +44,7 @@ def zero_run(entry: int) -> int:
 
 @inlined
 def coefficient(entry: int, bits: int) -> int:
-    """Right in its low 16 bits."""
+    """Only its low 16 bits are right."""
     return top_bits(bits, entry) + (entry >> 16)
 
 

@@ -1,7 +1,8 @@
-"""The accurate integer inverse DCT, on two blocks side by side.
+"""The accurate integer inverse DCT, on four blocks side by side.
 
 It is the factorization of Loeffler, Ligtenberg and Moschytz, with the 13-bit constants and the two
-roundings that make its results equal libjpeg's.
+roundings that make its results equal libjpeg's. Values are 16 bits wide between the steps, and
+each product is a weighted sum of a pair, which most CPUs do in one instruction.
 """
 
 import numpy as np
@@ -11,11 +12,14 @@ from feedline.native import vector
 from feedline.native.jit import Bytes, Int16s, inlined, routine
 from feedline.native.vector import Vector
 
+BLOCKS_AT_ONCE = 4
+
 _CONSTANT_BITS = 13
 _CARRIED_BITS = 2  # kept between the passes
 _FIRST_SHIFT = _CONSTANT_BITS - _CARRIED_BITS
 _SECOND_SHIFT = _CONSTANT_BITS + _CARRIED_BITS + 3
 _MID_GREY = 128
+_LEAST, _MOST = -(1 << 15), (1 << 15) - 1
 
 
 def _fixed(*terms: int) -> int:
@@ -24,12 +28,24 @@ def _fixed(*terms: int) -> int:
     return round(total * (1 << _CONSTANT_BITS))
 
 
-_EVEN_SHARED, _EVEN_2, _EVEN_6 = _fixed(6), _fixed(2, -6), _fixed(-2, -6)
-_ODD_SHARED = _fixed(3)
-_ODD_1, _ODD_3 = _fixed(1, 3, -5, -7), _fixed(1, 3, 5, -7)
-_ODD_5, _ODD_7 = _fixed(1, 3, -5, 7), _fixed(-1, 3, 5, -7)
-_ODD_1_7, _ODD_3_5 = _fixed(7, -3), _fixed(-1, -3)
-_ODD_3_7, _ODD_1_5 = _fixed(-3, -5), _fixed(5, -3)
+# The factorization's constants, named for the inputs that they multiply.
+_ONE, _EVEN, _ODD = 1 << _CONSTANT_BITS, _fixed(6), _fixed(3)
+_OF_2, _OF_6 = _fixed(2, -6), _fixed(-2, -6)
+_OF_1, _OF_3 = _fixed(1, 3, -5, -7), _fixed(1, 3, 5, -7)
+_OF_5, _OF_7 = _fixed(1, 3, -5, 7), _fixed(-1, 3, 5, -7)
+_OF_1_7, _OF_3_5, _OF_3_7, _OF_1_5 = _fixed(7, -3), _fixed(-1, -3), _fixed(-3, -5), _fixed(5, -3)
+
+# Multiplied out, they weigh inputs (0, 4), inputs (2, 6), and inputs (1, 3) with (5, 7).
+_level, _slope = vector.pair_weigher(_ONE, _ONE), vector.pair_weigher(_ONE, -_ONE)
+_outer, _inner = vector.pair_weigher(_EVEN + _OF_2, _EVEN), vector.pair_weigher(_EVEN, _EVEN + _OF_6)
+_low0 = vector.pair_weigher(_ODD + _OF_1 + _OF_1_7 + _OF_1_5, _ODD)
+_high0 = vector.pair_weigher(_ODD + _OF_1_5, _ODD + _OF_1_7)
+_low1 = vector.pair_weigher(_ODD, _ODD + _OF_3 + _OF_3_5 + _OF_3_7)
+_high1 = vector.pair_weigher(_ODD + _OF_3_5, _ODD + _OF_3_7)
+_low2 = vector.pair_weigher(_ODD + _OF_1_5, _ODD + _OF_3_5)
+_high2 = vector.pair_weigher(_ODD + _OF_5 + _OF_3_5 + _OF_1_5, _ODD)
+_low3 = vector.pair_weigher(_ODD + _OF_1_7, _ODD + _OF_3_7)
+_high3 = vector.pair_weigher(_ODD, _ODD + _OF_7 + _OF_1_7 + _OF_3_7)
 
 
 def _zigzag_places() -> list[int]:
@@ -39,25 +55,46 @@ def _zigzag_places() -> list[int]:
     return [path.index(cell) for cell in cells]
 
 
+def _rows_unzigzagged(first: int) -> Vector:
+    return vector.shuffler(lambda _: _zigzag_places()[8 * first : 8 * first + 32])
+
+
+def _rows_of_both(*rows: int) -> Vector:
+    """A shuffle that picks whole rows of eight lanes."""
+    return vector.shuffler(lambda _: [8 * row + x for row in rows for x in range(8)])
+
+
 def _in_each_block(*picks: int) -> Vector:
-    """A shuffle of two rows of two blocks. Picks from 8 up are from the second row."""
-    return vector.shuffler(lambda _: [block + p + p // 8 * 8 for block in (0, 8) for p in picks])
+    """A shuffle of two rows of every block. Picks from 8 up are from the second row."""
+    return vector.shuffler(
+        lambda lanes: [block + p % 8 + p // 8 * lanes for block in range(0, lanes, 8) for p in picks]
+    )
 
 
-def _row_of_both(row: int) -> Vector:
-    return vector.shuffler(lambda _: [block + 8 * row + x for block in (0, 64) for x in range(8)])
-
-
-_unzigzag = vector.shuffler(lambda _: _zigzag_places())
-_row0, _row1, _row2, _row3, _row4, _row5, _row6, _row7 = map(_row_of_both, range(BLOCK_SIDE))
-_low_singles = _in_each_block(0, 8, 1, 9, 4, 12, 5, 13)
-_high_singles = _in_each_block(2, 10, 3, 11, 6, 14, 7, 15)
-_low_pairs = _in_each_block(0, 1, 8, 9, 4, 5, 12, 13)
-_high_pairs = _in_each_block(2, 3, 10, 11, 6, 7, 14, 15)
+_upper_rows, _lower_rows = _rows_unzigzagged(0), _rows_unzigzagged(4)
+_first_twos, _last_twos = _rows_of_both(0, 1, 4, 5), _rows_of_both(2, 3, 6, 7)
+_even_rows, _odd_rows = _rows_of_both(0, 2, 4, 6), _rows_of_both(1, 3, 5, 7)
+_low_singles = _in_each_block(0, 8, 1, 9, 2, 10, 3, 11)
+_high_singles = _in_each_block(4, 12, 5, 13, 6, 14, 7, 15)
+_low_pairs = _in_each_block(0, 1, 8, 9, 2, 3, 10, 11)
+_high_pairs = _in_each_block(4, 5, 12, 13, 6, 7, 14, 15)
 _low_halves = _in_each_block(0, 1, 2, 3, 8, 9, 10, 11)
 _high_halves = _in_each_block(4, 5, 6, 7, 12, 13, 14, 15)
+_rejoin_halves = vector.shuffler(
+    lambda lanes: [b + x + half for b in range(0, lanes, 4) for half in (0, lanes) for x in range(4)]
+)
 
-Rows = tuple[Vector, ...]  # eight of them
+Rows = tuple[Vector, ...]
+
+
+@inlined
+def _gather_rows(a: Vector, b: Vector, c: Vector, d: Vector) -> Rows:
+    """From four rows of each of four blocks to four rows that span the blocks."""
+    ab, cd = _first_twos(a, b), _first_twos(c, d)
+    first = _even_rows(ab, cd), _odd_rows(ab, cd)
+    ab, cd = _last_twos(a, b), _last_twos(c, d)
+    last = _even_rows(ab, cd), _odd_rows(ab, cd)
+    return first + last
 
 
 @inlined
@@ -76,79 +113,83 @@ def _transpose_quarters(a: Vector, b: Vector, c: Vector, d: Vector) -> Rows:
 def _transpose(rows: Rows) -> Rows:
     a, b, c, d = _transpose_quarters(rows[0], rows[1], rows[2], rows[3])
     e, f, g, h = _transpose_quarters(rows[4], rows[5], rows[6], rows[7])
-    left = _low_halves(a, e), _low_halves(b, f), _low_halves(c, g), _low_halves(d, h)
-    right = _high_halves(a, e), _high_halves(b, f), _high_halves(c, g), _high_halves(d, h)
+    left = _low_halves(a, e), _high_halves(a, e), _low_halves(b, f), _high_halves(b, f)
+    right = _low_halves(c, g), _high_halves(c, g), _low_halves(d, h), _high_halves(d, h)
     return left + right
 
 
 @inlined
+def _butterflies(x04: Vector, x26: Vector, x13: Vector, x57: Vector, constant: int) -> Rows:
+    """The 8-point transform of interleaved inputs, in 32 bits."""
+    level, slope = _level(x04) + constant, _slope(x04) + constant
+    outer, inner = _outer(x26), _inner(x26)
+    even0, even1, even2, even3 = level + outer, slope + inner, slope - inner, level - outer
+    odd0, odd1 = _low0(x13) + _high0(x57), _low1(x13) + _high1(x57)
+    odd2, odd3 = _low2(x13) + _high2(x57), _low3(x13) + _high3(x57)
+    first = even0 + odd0, even1 + odd1, even2 + odd2, even3 + odd3
+    last = even3 - odd3, even2 - odd2, even1 - odd1, even0 - odd0
+    return first + last
+
+
+@inlined
+def _narrowed(low: Vector, high: Vector, shift: int) -> Vector:
+    both = vector.clamp(_rejoin_halves(low >> shift, high >> shift), _LEAST, _MOST)
+    return vector.convert(both, np.int16)
+
+
+@inlined
 def _transform_columns(rows: Rows, offset: int, shift: int) -> Rows:
-    """The 8-point transform of every lane, plus `offset`, rounded to lose `shift` bits."""
+    """The transform of every lane, plus `offset`, rounded to lose `shift` bits."""
     x0, x1, x2, x3, x4, x5, x6, x7 = rows
     constant = (offset << shift) + (1 << (shift - 1))
-    level = ((x0 + x4) << _CONSTANT_BITS) + constant
-    slope = ((x0 - x4) << _CONSTANT_BITS) + constant
-    shared = (x2 + x6) * _EVEN_SHARED
-    outer, inner = shared + x2 * _EVEN_2, shared + x6 * _EVEN_6
-    even0, even1, even2, even3 = level + outer, slope + inner, slope - inner, level - outer
-
-    shared = (x1 + x3 + x5 + x7) * _ODD_SHARED
-    of_1_7, of_3_5 = (x1 + x7) * _ODD_1_7, (x3 + x5) * _ODD_3_5
-    of_3_7, of_1_5 = (x3 + x7) * _ODD_3_7 + shared, (x1 + x5) * _ODD_1_5 + shared
-    odd0, odd1 = x1 * _ODD_1 + of_1_7 + of_1_5, x3 * _ODD_3 + of_3_5 + of_3_7
-    odd2, odd3 = x5 * _ODD_5 + of_3_5 + of_1_5, x7 * _ODD_7 + of_1_7 + of_3_7
+    x04, x26 = _low_singles(x0, x4), _low_singles(x2, x6)
+    low = _butterflies(x04, x26, _low_singles(x1, x3), _low_singles(x5, x7), constant)
+    x04, x26 = _high_singles(x0, x4), _high_singles(x2, x6)
+    high = _butterflies(x04, x26, _high_singles(x1, x3), _high_singles(x5, x7), constant)
     return (
-        (even0 + odd0) >> shift,
-        (even1 + odd1) >> shift,
-        (even2 + odd2) >> shift,
-        (even3 + odd3) >> shift,
-        (even3 - odd3) >> shift,
-        (even2 - odd2) >> shift,
-        (even1 - odd1) >> shift,
-        (even0 - odd0) >> shift,
+        _narrowed(low[0], high[0], shift),
+        _narrowed(low[1], high[1], shift),
+        _narrowed(low[2], high[2], shift),
+        _narrowed(low[3], high[3], shift),
+        _narrowed(low[4], high[4], shift),
+        _narrowed(low[5], high[5], shift),
+        _narrowed(low[6], high[6], shift),
+        _narrowed(low[7], high[7], shift),
     )
 
 
 @inlined
-def _dequantized(coefficients: Int16s, start: int, steps: Vector) -> Vector:
-    block = vector.load(coefficients, start, BLOCK_SIZE) * steps
-    return _unzigzag(block, block)
-
-
-@inlined
-def _wide(row: Vector) -> Vector:
-    return vector.convert(row, np.int32)
-
-
-@inlined
-def _store_row(plane: Bytes, place: int, row: Vector) -> None:
-    vector.store(plane, place, vector.convert(vector.clamp(row, 0, 255), np.uint8))
+def _dequantized(cells: Int16s, steps: Vector, block: int, across: int, mcu_cells: int) -> Rows:
+    """A block's upper and lower four rows."""
+    start = (block >> (across - 1)) * mcu_cells + (block & (across - 1)) * BLOCK_SIZE
+    values = vector.load(cells, start, BLOCK_SIZE) * steps
+    return _upper_rows(values, values), _lower_rows(values, values)
 
 
 @routine
 def invert_blocks(
-    coefficients: Int16s,
+    cells: Int16s,
     quantizer: Int16s,
     first: int,
     count: int,
     across: int,
-    mcu_size: int,
+    mcu_cells: int,
     plane: Bytes,
     stride: int,
 ) -> None:
-    """Turn a row of one component's blocks into samples. An odd count writes a block too many.
+    """Turn a row of one component's blocks into samples. The count is rounded up to fours.
 
-    Of each `mcu_size` coefficients, the first `across` blocks are the row's.
+    Of each `mcu_cells` coefficients, the first `across` blocks, 1 or 2, are the row's.
     """
     steps = vector.load(quantizer, 0, BLOCK_SIZE)
-    paired = across - 1
-    for block in range(first, first + count, 2):
-        left = (block >> paired) * mcu_size + (block & paired) * BLOCK_SIZE
-        right = ((block + 1) >> paired) * mcu_size + ((block + 1) & paired) * BLOCK_SIZE
-        a, b = _dequantized(coefficients, left, steps), _dequantized(coefficients, right, steps)
-        top = _wide(_row0(a, b)), _wide(_row1(a, b)), _wide(_row2(a, b)), _wide(_row3(a, b))
-        rest = _wide(_row4(a, b)), _wide(_row5(a, b)), _wide(_row6(a, b)), _wide(_row7(a, b))
-        rows = _transpose(_transform_columns(top + rest, 0, _FIRST_SHIFT))
+    for block in range(first, first + count, BLOCKS_AT_ONCE):
+        a = _dequantized(cells, steps, block, across, mcu_cells)
+        b = _dequantized(cells, steps, block + 1, across, mcu_cells)
+        c = _dequantized(cells, steps, block + 2, across, mcu_cells)
+        d = _dequantized(cells, steps, block + 3, across, mcu_cells)
+        rows = _gather_rows(a[0], b[0], c[0], d[0]) + _gather_rows(a[1], b[1], c[1], d[1])
+        rows = _transpose(_transform_columns(rows, 0, _FIRST_SHIFT))
         rows = _transpose(_transform_columns(rows, _MID_GREY, _SECOND_SHIFT))
         for y in range(BLOCK_SIDE):
-            _store_row(plane, (block - first) * BLOCK_SIDE + y * stride, rows[y])
+            levels = vector.convert(vector.clamp(rows[y], 0, 255), np.uint8)
+            vector.store(plane, (block - first) * BLOCK_SIDE + y * stride, levels)

@@ -6,6 +6,7 @@ import numpy as np
 
 from feedline.formats.jpeg import color
 from feedline.formats.jpeg.frame import BLOCK_SIDE, Frame
+from feedline.formats.jpeg.idct import BLOCKS_AT_ONCE
 from feedline.native.jit import Bytes, Int16s, inlined, routine, viewing
 from feedline.native.memory import ALIGNMENT, carve, copy_bytes
 
@@ -43,7 +44,7 @@ def plane_for(frame: Frame, component: int, region: Box, offset: int) -> Plane:
     top, bottom = _needed(region.top, region.bottom, frame.height, is_short)
     left, right = _needed(region.left, region.right, frame.width, is_narrow)
     blocks = Box(top >> 3, left >> 3, (bottom + 7) >> 3, (right + 7) >> 3)
-    stride = (blocks.right - blocks.left + 1) // 2 * 2 * BLOCK_SIDE  # blocks are made in pairs
+    stride = -((blocks.left - blocks.right) // BLOCKS_AT_ONCE) * BLOCKS_AT_ONCE * BLOCK_SIDE
     end = offset + (blocks.bottom - blocks.top) * BLOCK_SIDE * stride + color.ROW_PADDING
     return Plane(Box(top, left, bottom, right), blocks, stride, offset, end)
 

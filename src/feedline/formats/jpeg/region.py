@@ -16,6 +16,7 @@ from feedline.native.jit import Bytes, Int16s, Int32s, Int64s, inlined, routine
 from feedline.native.memory import ALIGNMENT, carve, copy_bytes, fetch_add
 
 _SCRATCH_PARTS = 14
+_LANE_BYTES = entropy.LANE.itemsize
 
 
 @inlined
@@ -34,12 +35,6 @@ def _planes(frame: Frame, region: Box) -> tuple[Plane, Plane, Plane]:
 
 
 @inlined
-def _row_size(frame: Frame, mcus: int) -> int:
-    """The coefficients of so many MCUs and a spare one, which overshooting stages may touch."""
-    return (mcus + 1) * frame.blocks_per_mcu * BLOCK_SIZE
-
-
-@inlined
 def _stream_bytes(frame: Frame, file_bytes: int) -> int:
     return file_bytes + bitstream.overrun_bytes(frame.mcu_columns * frame.blocks_per_mcu)
 
@@ -54,8 +49,8 @@ def scratch_bytes(frame: Frame, file_bytes: int, window: Box, channels: int) -> 
     region = stored_region(frame, window)
     total = _stream_bytes(frame, file_bytes) + 4 * (bitstream.interval_count(frame) + 1)
     total += 4 * (huffman.ALL_TABLE_WORDS + SKIP_WORDS) + STRIPE_BYTES
-    total += 8 * (record_words(frame, file_bytes) + entropy.LANE_WORDS + entropy.LANES)
-    total += 2 * ((1 + entropy.LANES) * _row_size(frame, frame.mcu_columns))
+    total += 8 * record_words(frame, file_bytes) + entropy.LANES * _LANE_BYTES
+    total += 4 * entropy.LANES * entropy.row_cells(frame, frame.mcu_columns)
     total += 2 * MAX_COMPONENTS * BLOCK_SIZE + _planes(frame, region)[2].end
     total += assembly_bytes(region.right - region.left) + _SCRATCH_PARTS * ALIGNMENT
     return total + (0 if frame.orientation == UPRIGHT else pixel_bytes(window, channels))
@@ -124,44 +119,28 @@ def _fill_planes(
     mcus, (interval, per_row) = _mcus_under(frame, planes), spacing(frame, len(data))
     first_column = mcus.left - mcus.left % interval
     count = mcus.right - first_column
-    row_size = _row_size(frame, count)
-    table_at, scratch = carve(scratch, row_size, np.int16)
-    coefficients, scratch = carve(scratch, entropy.LANES * row_size, np.int16)
+    row_cells = entropy.row_cells(frame, count)
+    cells, scratch = carve(scratch, entropy.LANES * row_cells, np.int16)
+    table_at, scratch = carve(scratch, len(cells), np.int16)
     quantizers, scratch = carve(scratch, MAX_COMPONENTS * BLOCK_SIZE, np.int16)
-    lanes, scratch = carve(scratch, entropy.LANE_WORDS, np.int64)
-    chosen, scratch = carve(scratch, entropy.LANES, np.int64)
+    lanes, scratch = carve(scratch, entropy.LANES, entropy.LANE)
     entropy.lay_out_tables(frame, table_at)
     _read_quantizers(data, frame, quantizers)
-    for top in range(mcus.top, mcus.bottom, entropy.LANES):
-        rows = min(entropy.LANES, mcus.bottom - top)
-        for lane in range(rows):
-            chosen[lane] = checkpoints[(top + lane) * per_row + first_column // interval]
-        first_mcu = top * frame.mcu_columns + first_column
-        entropy.decode_rows(
-            frame,
-            stream,
-            starts,
-            tables,
-            table_at,
-            chosen[:rows],
-            first_mcu,
-            count,
-            lanes,
-            coefficients,
-        )
-        for lane in range(rows):
-            row = coefficients[lane * row_size : (lane + 1) * row_size]
+    # Each turn gives out one row. After the first four, it waits for a lane to finish one.
+    for turn in range(mcus.bottom - mcus.top + entropy.LANES):
+        number = turn
+        if turn >= entropy.LANES:
+            number = entropy.finish_a_row(frame, lanes, stream, starts, tables, table_at, cells)
+            done, row = cells[number * row_cells : (number + 1) * row_cells], lanes[number].row
             for component in range(components):
-                _invert_mcu_row(
-                    frame,
-                    row,
-                    quantizers,
-                    top + lane,
-                    first_column,
-                    component,
-                    planes[component],
-                    buffer,
-                )
+                plane = planes[component]
+                _invert_mcu_row(frame, done, quantizers, row, first_column, component, plane, buffer)
+        lane, row = lanes[number], mcus.top + turn
+        lane.row = row if row < mcus.bottom else entropy.IDLE
+        if row < mcus.bottom:
+            lane.first_mcu, lane.start = row * frame.mcu_columns + first_column, number * row_cells
+            lane.checkpoint = checkpoints[row * per_row + first_column // interval]
+            entropy.begin_row(frame, lane, count, starts, cells)
 
 
 @routine
