@@ -1,6 +1,6 @@
 """Seeded mutations of JPEG files and of stored indexes. Run it with NUMBA_BOUNDSCHECK=1:
 
-    python tests/jpeg_fuzzing.py FILES PACKS [SEED]
+python tests/jpeg_fuzzing.py FILES PACKS [SEED]
 """
 
 import collections
