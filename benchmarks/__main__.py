@@ -18,6 +18,7 @@ _PARTS = {
     "large": rivals.large,
     "steps": scaling.steps,
     "threads": scaling.threads,
+    "gil": scaling.gil,
     "first-batch": rivals.first_batch,
     "graphs": scaling.graphs,
     "files": scaling.files,

@@ -28,6 +28,21 @@ def threads(bench: Bench) -> None:
     print_table("Training: images a second", ["Threads", "First epoch", "Later epochs"], rows)
 
 
+def gil(bench: Bench) -> None:
+    """The share of CPU time that is spent outside the kernels which release the GIL."""
+    work = bench.copies()
+    images = work.steps * work.batch_size
+
+    def measure(size: int) -> Figures:
+        case = work._replace(threads=1, batch_size=size, steps=-(-images // size))
+        return probe(sys.executable, "gil_share", case)
+
+    shares = bench.medians(measure, [32, 64, 128, 256])
+    rows = [[str(size), f"{x['share']:.1%}", f"{x['per_batch']:.2f}"] for size, x in shares.items()]
+    columns = ["Batch size", "Share of CPU time", "Milliseconds a batch"]
+    print_table("Holding the GIL in later epochs of training", columns, rows)
+
+
 def graphs(bench: Bench) -> None:
     """Build time of graphs of 100 and 1,000 nodes."""
     warm_up = bench.copies()

@@ -41,6 +41,35 @@ def step_times(work: Workload, later_epochs: int) -> dict[str, float]:
     return times
 
 
+def gil_share(work: Workload) -> dict[str, float]:
+    """An upper bound: waking threads counts too, though much of that is done without the GIL."""
+    from feedline.backends.cpu import file_reading, jpeg_kernel
+
+    released: list[float] = []
+
+    def timed(kernel: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: Any) -> None:
+            began = time.thread_time()
+            kernel(*arguments)
+            released.append(time.thread_time() - began)
+
+        return call
+
+    for kernel in (file_reading.read_files, jpeg_kernel.decode_images):
+        kernel._compiled = timed(kernel.load())
+    pipeline = build_pipeline(work)
+
+    def settled_after(steps: int) -> tuple[float, float]:
+        for _ in range(steps):
+            pipeline.run()
+        time.sleep(_LEAST_LATER_SECONDS)  # so that no prefetched batch is half counted
+        return time.process_time(), sum(released)
+
+    before, after = settled_after(work.steps), settled_after(3 * work.steps)
+    total, free = after[0] - before[0], after[1] - before[1]
+    return {"share": 1 - free / total, "per_batch": 1000 * (total - free) / (3 * work.steps)}
+
+
 def resident_memory(work: Workload, epochs: int) -> dict[str, float]:
     """Megabytes after each epoch."""
     import psutil

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import numpy as np
+
 from feedline.frontend.constants import constant_value
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import Origin
@@ -90,4 +92,5 @@ class DataNode:
 
 
 def _as_node(value: Any, origin: Origin) -> DataNode:
-    return value if isinstance(value, DataNode) else DataNode(constant_value(value, origin))
+    dtype = DataType.of(value.dtype) if isinstance(value, np.integer) else None
+    return value if isinstance(value, DataNode) else DataNode(constant_value(value, origin, dtype))

@@ -1,5 +1,6 @@
 """A graph as a list of steps, which lets go of each value after its last use."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from types import GeneratorType
@@ -16,6 +17,8 @@ from feedline.storage.tensor_list import TensorList
 Recorder = Callable[[int, int, int], None]
 """Is told a step's number, and when a thread began and ended some of its work, in nanoseconds."""
 
+_LEAST_SHARE = 2_000_000  # nanoseconds; a worker that joins a section takes the GIL twice
+
 
 class _Instruction(NamedTuple):
     step: Step
@@ -30,6 +33,7 @@ class Program:
         values = [value for node in graph.nodes for value in node.outputs]
         slots = {value: slot for slot, value in enumerate(values)}
         last_reader = {value: node for node in graph.nodes for value in node.operands}
+        self._sample_costs: dict[tuple[int, int], int] = {}
         self._slot_count = len(slots)
         self._outputs = [slots[value] for value in graph.outputs]
         self._parameters: list[tuple[int, int]] = []
@@ -64,7 +68,7 @@ class Program:
                 results: Any = step.run(context, operands)
                 record(number, began, time.perf_counter_ns())
                 if isinstance(results, GeneratorType):
-                    results = yield from _recorded(results, number, record)
+                    results = yield from _recorded(results, number, record, self._sample_costs)
             except Exception as error:
                 blamed = blame(step.node, operands, error)
                 raise blamed from blamed.__cause__
@@ -97,16 +101,19 @@ def _step_for(node: Node, backend: Backend) -> Step:
     return BodyStep(node, Graph.of(lowered(body_of(node).nodes[-1]) or ()), backend)
 
 
-def _recorded(work: Work[Any], number: int, record: Recorder) -> Work[Any]:
-    def timed(section: Section) -> Section:
-        def share(workspace: Workspace) -> None:
-            began = time.perf_counter_ns()
-            section.work(workspace)
-            record(number, began, time.perf_counter_ns())
+def _recorded(
+    work: Work[Any], number: int, record: Recorder, costs: dict[tuple[int, int], int]
+) -> Work[Any]:
+    """Time a step's parts, and give each section only the workers that it kept busy last time."""
+    shares: list[int] = []
 
-        return Section(share, section.width)
+    def share(workspace: Workspace) -> None:
+        began = time.perf_counter_ns()
+        section.work(workspace)
+        record(number, began, ended := time.perf_counter_ns())
+        shares.append(ended - began)
 
-    while True:
+    for part in itertools.count():
         began = time.perf_counter_ns()
         try:
             section = next(work)
@@ -114,4 +121,7 @@ def _recorded(work: Work[Any], number: int, record: Recorder) -> Work[Any]:
             return finished.value
         finally:
             record(number, began, time.perf_counter_ns())
-        yield timed(section)
+        useful = costs.get((number, part), _LEAST_SHARE) * section.width // _LEAST_SHARE + 1
+        yield Section(share, min(section.width, useful))
+        costs[number, part] = sum(shares) // section.width
+        shares.clear()

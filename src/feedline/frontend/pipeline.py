@@ -295,7 +295,9 @@ class Pipeline(SettingAttributes):
         if define_graph is not None:
             self.__define(define_graph)
         self.__analysed_graph()
-        data = serialization.dump(self.__defined_graph(), asdict(self._pipeline_settings))
+        settings = asdict(self._pipeline_settings)
+        del settings["index_dir"], settings["index_memory_limit"]  # they suit one machine
+        data = serialization.dump(self.__defined_graph(), settings)
         if filename is not None:
             Path(filename).write_bytes(data)
         return data
@@ -374,4 +376,6 @@ def _parse(data: bytes | str) -> tuple[Graph, dict[str, Any]]:
         kind = type(data).__name__
         raise ArgumentError(f"'serialized_pipeline' must be bytes, not a {kind}; see 'filename'")
     content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
-    return serialization.parse(content, definition.accept_stored)
+    graph, settings = serialization.parse(content, definition.accept_stored)
+    settings.pop("index_dir", None)  # a file does not get to choose where we write
+    return graph, settings

@@ -59,12 +59,12 @@ class Dimension:
 
     def compatible(self, other: DimensionLike) -> bool:
         """Whether some extent lies in both."""
-        other = Dimension(other)
+        other = other if isinstance(other, Dimension) else Dimension(other)
         return self._low <= other._high and other._low <= self._high
 
     def refines(self, other: DimensionLike) -> bool:
         """Whether every extent of this one lies in the other."""
-        other = Dimension(other)
+        other = other if isinstance(other, Dimension) else Dimension(other)
         return other._low <= self._low and self._high <= other._high
 
     def relaxes(self, other: DimensionLike) -> bool:
@@ -72,14 +72,16 @@ class Dimension:
 
     def merge(self, other: DimensionLike) -> "Dimension":
         """The extents that lie in both."""
-        other = Dimension(other)
+        other = other if isinstance(other, Dimension) else Dimension(other)
+        if self._low <= other._low and other._high <= self._high:
+            return other
         if not self.compatible(other):
             raise ValueError(f"the dimensions {self} and {other} have no extent in common")
         return _between(max(self._low, other._low), min(self._high, other._high))
 
     def broadcast(self, other: DimensionLike) -> "Dimension":
         """The extent of an elementwise result, where an extent of 1 stretches to the other."""
-        other = Dimension(other)
+        other = other if isinstance(other, Dimension) else Dimension(other)
         if 1 in self and 1 in other:
             return _between(min(self._low, other._low), max(self._high, other._high))
         if 1 in self or 1 in other:

@@ -51,7 +51,7 @@ class Node:
 
     @property
     def outputs(self) -> tuple[Value, ...]:
-        return tuple(Value(self, port) for port in range(len(self.types)))
+        return tuple([Value(self, port) for port in range(len(self.types))])
 
     def changed(self, **fields: Any) -> "Node":
         copy = object.__new__(Node)  # several times quicker than dataclasses.replace
@@ -61,6 +61,8 @@ class Node:
     def rewired(self, replace: Callable[[Value], Value]) -> "Node":
         """This node on replaced operands; the node itself if none changes."""
         inputs = tuple(map(replace, self.inputs))
+        if not self.arguments:
+            return self if inputs == self.inputs else self.changed(inputs=inputs)
         arguments = {name: replace(value) for name, value in self.arguments.items()}
         if inputs == self.inputs and arguments == self.arguments:
             return self
@@ -110,10 +112,11 @@ class Graph:
         for old in self.nodes:
             node = old.rewired(lambda value: moved.get(value, value)) if moved else old
             values = rule(node)
-            if values is None and node is old:
+            values = None if values is None else tuple(values)
+            if node is old and (values is None or values[0].node is old):
                 roots.append(old)
                 continue
-            values = node.outputs if values is None else tuple(values)
+            values = values or node.outputs
             moved.update(zip(old.outputs, values, strict=True))
             roots += [value.node for value in values]
         if not moved:

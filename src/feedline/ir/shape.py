@@ -65,12 +65,12 @@ class PartialShape:
 
     def compatible(self, other: ShapeLike) -> bool:
         """Whether some concrete shape refines both."""
-        other = PartialShape(other)
+        other = other if isinstance(other, PartialShape) else PartialShape(other)
         return None in (self.rank, other.rank) or self._all(Dimension.compatible, other)
 
     def refines(self, other: ShapeLike) -> bool:
         """Whether every concrete shape of this one is also one of the other."""
-        other = PartialShape(other)
+        other = other if isinstance(other, PartialShape) else PartialShape(other)
         return other.rank is None or self._all(Dimension.refines, other)
 
     def relaxes(self, other: ShapeLike) -> bool:
@@ -78,7 +78,7 @@ class PartialShape:
 
     def merge(self, other: ShapeLike) -> "PartialShape":
         """The concrete shapes that the two have in common."""
-        other = PartialShape(other)
+        other = other if isinstance(other, PartialShape) else PartialShape(other)
         if not self.compatible(other):
             raise ValueError(f"the shapes {self} and {other} contradict each other")
         if self.rank is None or other.rank is None:
@@ -87,7 +87,7 @@ class PartialShape:
 
     def broadcast(self, other: ShapeLike) -> "PartialShape":
         """The shape of an elementwise result, by NumPy's rule."""
-        other = PartialShape(other)
+        other = other if isinstance(other, PartialShape) else PartialShape(other)
         if self.rank is None or other.rank is None:
             return PartialShape()
         rank = max(self.rank, other.rank)

@@ -41,6 +41,7 @@ def _check_same_outputs(graph: Graph, before: Graph) -> None:
         raise InvalidGraph(f"{len(before.outputs)} outputs became {len(graph.outputs)}")
     for number, (new, old) in enumerate(zip(graph.outputs, before.outputs, strict=True)):
         try:
-            new.type.merge(old.type)
+            if new.type is not old.type:
+                new.type.merge(old.type)
         except ValueError:
             raise InvalidGraph(f"output {number} changed from {old.type} to {new.type}") from None

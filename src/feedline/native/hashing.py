@@ -1,5 +1,6 @@
 """Random numbers as a function of a key and a counter, so that any draw can be made alone."""
 
+import functools
 import hashlib
 
 import numpy as np
@@ -10,13 +11,20 @@ from feedline.native.jit import inlined
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
+_STEP_FACTOR = 0x5851F42D4C957F2D  # odd, and unrelated to the increment
 _FRACTION_BITS = 53
 
 
+@functools.lru_cache(maxsize=4096)
 def derive_key(*parts: int | str) -> int:
     """A non-negative 63-bit key that depends on every part, the same on every machine."""
     text = "/".join(map(str, parts)).encode()
     return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little") >> 1
+
+
+def step_key(epoch_key: int, step: int) -> int:
+    """The key of one step, much quicker than `derive_key`. `mix` scrambles it further."""
+    return (epoch_key + step * _STEP_FACTOR) % (1 << 63)
 
 
 @inlined

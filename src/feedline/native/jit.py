@@ -54,12 +54,9 @@ def viewing(function: _Function) -> _Function:
 class Kernel(Generic[_Parameters, _Result]):
     """An entry point from Python. It is compiled once for a machine and then read from disk."""
 
-    def __init__(
-        self, function: Callable[_Parameters, _Result], nogil: bool, purpose: str | None
-    ) -> None:
+    def __init__(self, function: Callable[_Parameters, _Result], nogil: bool) -> None:
         self._function = function
         self._options = {"nogil": nogil, **_OPTIONS}
-        self._purpose = purpose
         self._compiled: Callable[..., _Result] | None = None
         self.__doc__ = function.__doc__
 
@@ -84,7 +81,7 @@ class Kernel(Generic[_Parameters, _Result]):
                 dispatcher.enable_caching()
             except RuntimeError:
                 _say_once("Feedline has nowhere to keep compiled code. Set NUMBA_CACHE_DIR.")
-            with event.install_listener("numba:compile", _Announcer(self._purpose)):
+            with event.install_listener("numba:compile", _Announcer()):
                 dispatcher.compile(signature)
             dispatcher.disable_compile()
             self._compiled = dispatcher
@@ -92,22 +89,21 @@ class Kernel(Generic[_Parameters, _Result]):
 
 
 def kernel(
-    *, nogil: bool = False, purpose: str | None = None
+    *, nogil: bool = False
 ) -> Callable[[Callable[_Parameters, _Result]], Kernel[_Parameters, _Result]]:
-    """Make an entry point. One that is slow to compile has a `purpose` to tell the user.
+    """Make an entry point.
 
     Brief kernels keep the GIL: beside a busy Python thread, taking it back costs 5 ms.
     """
-    return lambda function: Kernel(function, nogil, purpose)
+    return lambda function: Kernel(function, nogil)
 
 
 class _Announcer(event.Listener):
-    def __init__(self, purpose: str | None) -> None:
-        self._purpose = purpose
-
     def on_start(self, _: event.Event) -> None:
-        if self._purpose:
-            _say_once(f"Feedline is compiling {self._purpose} for this CPU. Later runs skip this.")
+        _say_once(
+            "Feedline is compiling its kernels for this CPU. That takes under a minute, and later "
+            "runs skip it."
+        )
 
     def on_end(self, _: event.Event) -> None:
         pass

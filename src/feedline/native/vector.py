@@ -180,7 +180,7 @@ join = shuffler(lambda lanes: range(2 * lanes))
 
 
 def pair_weigher(first: int, second: int) -> Any:
-    """An operation that makes each two int16 lanes (a, b) one int32 lane, a * first + b * second."""
+    """An operation from each two int16 lanes (a, b) to one int32, `a * first + b * second`."""
 
     @intrinsic
     def weigh(_: Any, vector: Any) -> Any:

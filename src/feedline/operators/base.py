@@ -1,6 +1,7 @@
 """What an operator is: typed arguments, an effect, `infer` and a plain way to run."""
 
 import enum
+import functools
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -17,7 +18,9 @@ from feedline.operators.schema import Argument
 from feedline.storage.tensor_list import TensorList
 
 _Self = TypeVar("_Self", bound="Operator")
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
+Kernels = tuple[Kernel[..., Any], ...]
 Allocator = Callable[[Sequence[int], np.dtype[Any]], np.ndarray]
 
 
@@ -44,7 +47,7 @@ class Operator:
     devices: ClassVar[tuple[str, ...]] = ("cpu", "gpu")
     hints: ClassVar[frozenset[str]] = frozenset({"bytes_per_sample_hint"})
     """Arguments that tune DALI's speed or memory and change no result."""
-    kernels: ClassVar[tuple[Kernel[..., Any], ...]] = ()
+    kernels: ClassVar[Kernels] = ()
     """The compiled code that it calls, which a backend loads before the first batch."""
     reads_data: ClassVar[bool] = True
     """False if only the shapes of its inputs matter."""
@@ -65,6 +68,7 @@ class Operator:
         self.__dict__.update(node.attributes)
         self.node = node
         self._fed: Mapping[str, TensorList] = {}
+        self._settled: dict[Any, Any] = {}  # shared with the copies that `bind` makes
 
     def check(self) -> None:
         """Raise a ValueError if the arguments contradict each other."""
@@ -98,7 +102,7 @@ class Operator:
 
     def known(self, *names: str) -> bool:
         """Whether these arguments have the same, known value for every sample."""
-        return not any(name in self.node.arguments for name in names)
+        return self.node.arguments.keys().isdisjoint(names)
 
     def exclusive(self, *groups: str | Sequence[str]) -> None:
         """Refuse arguments from more than one of the groups."""
@@ -115,15 +119,17 @@ class Operator:
 
     def column(self, name: str) -> np.ndarray:
         """An argument as a float64 table: a row for each sample, or one row for them all."""
+        if name in self._settled:
+            return self._settled[name]
         if name not in self._fed:
             value = getattr(self, name)
-            return np.array(getattr(value, "value", value), np.float64, ndmin=2)
-        batch = self._fed[name]
-        table = table_of(batch, repr(name)).astype(np.float64)
-        declared = self.schema[name]
+            table = np.array(getattr(value, "value", value), np.float64, ndmin=2)
+            return self._settled.setdefault(name, table) if self.known(name) else table
+        values = table_of(self._fed[name], repr(name))
+        table, declared = values.astype(np.float64), self.schema[name]
         if table.shape[1] != 1 and not declared.is_list:
             raise ValueError(f"{name!r} needs one value for each sample, not {table.shape[1]}")
-        if batch.dtype.numpy.kind == "f":
+        if values.dtype.kind == "f":
             require(np.isfinite(table), f"{name!r} must be finite")
             if declared.kind is not float:
                 require(table % 1 == 0, f"{name!r} must be {declared.expected}")
@@ -165,6 +171,26 @@ class SampleOperator(Operator):
             return result
         keeps_labels = inputs and inputs[0].array.ndim == result.ndim
         return Sample(result, inputs[0].layout if keeps_labels else "")
+
+
+def settled_by(*names: str) -> Callable[[_Method], _Method]:
+    """Remember what a method gives for its parameters, if these arguments are not per sample.
+
+    Work for each batch holds the GIL and finds the caches cold, so little of it should repeat.
+    """
+
+    def decorate(method: _Method) -> _Method:
+        @functools.wraps(method)
+        def remembered(self: Operator, *parameters: Any) -> Any:
+            key = (method, parameters)
+            if key in self._settled:
+                return self._settled[key]
+            result = method(self, *parameters)
+            return self._settled.setdefault(key, result) if self.known(*names) else result
+
+        return typing.cast(_Method, remembered)
+
+    return decorate
 
 
 def table_of(batch: TensorList, name: str) -> np.ndarray:

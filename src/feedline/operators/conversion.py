@@ -13,6 +13,9 @@ def round_half_away(values: np.ndarray) -> np.ndarray:
 def convert(values: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Write `values` into `out`, and return it. NaN becomes 0 in an integer type, and True."""
     source, target = values.dtype, out.dtype
+    if source == target or source.kind == "b":
+        out[...] = values
+        return out
     with np.errstate(all="ignore"):
         if target == np.float16 and source != np.float16:
             values = values.astype(np.float64) * _PAST_A_TIE

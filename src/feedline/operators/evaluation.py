@@ -35,9 +35,12 @@ def evaluate_batch(
 def require_type(declared: TensorType, batch: TensorList) -> None:
     """Blame the first sample that is not of the declared type."""
     samples = batch._samples
-    shapes = [samples.shape[1:]] if isinstance(samples, np.ndarray) else batch.shape()
+    if isinstance(samples, np.ndarray):
+        shapes, dtype = [samples.shape[1:]], samples.dtype
+    else:
+        shapes, dtype = batch.shape(), samples[0].dtype
     for shape in dict.fromkeys(shapes):
-        if not declared.admits(shape, batch.dtype.numpy, batch.layout()):
+        if not declared.admits(shape, dtype, batch.layout()):
             index = shapes.index(shape)
             found = TensorType.of(batch.at(index), batch.layout())
             raise SampleError(index, f"expected {declared}, but got {found}")

@@ -1,6 +1,8 @@
 """The order of the passes, and the check after each."""
 
-from collections.abc import Callable, Iterable
+import gc
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 from feedline.ir.errors import PipelineError
 from feedline.ir.graph import Graph
@@ -34,6 +36,19 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
 )
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Graphs hold no cycles, and collecting while they pile up costs more than linear time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def analyse(graph: Graph, seed: int) -> Graph:
     """The user's graph, checked, with its seeds and types."""
     try:
@@ -43,6 +58,7 @@ def analyse(graph: Graph, seed: int) -> Graph:
     return infer_types(assign_seeds(graph, seed))
 
 
+@_collector_paused()
 def transform(graph: Graph, optimize: bool) -> Graph:
     """An analysed graph, made ready for a backend."""
     return run_passes(graph, [*(OPTIMIZATIONS if optimize else ()), insert_copies])

@@ -13,9 +13,15 @@ class Packed(Sequence[np.ndarray]):
     """Samples of different shapes in one byte buffer. No array exists until one is asked for."""
 
     def __init__(
-        self, buffer: np.ndarray, offsets: np.ndarray, shapes: np.ndarray, dtype: np.dtype[Any]
+        self,
+        buffer: np.ndarray,
+        offsets: np.ndarray,
+        shapes: np.ndarray,
+        dtype: np.dtype[Any],
+        addresses: np.ndarray | None = None,
     ) -> None:
         self.buffer, self.offsets, self.shapes, self.dtype = buffer, offsets, shapes, dtype
+        self.addresses = addresses  # if its maker happens to know them
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -50,7 +56,8 @@ def shapes_of(samples: Samples) -> np.ndarray:
 def addresses_of(samples: Samples) -> np.ndarray:
     """Where each sample starts, for kernels. The addresses last as long as the samples."""
     if isinstance(samples, Packed):
-        return samples.offsets + samples.buffer.ctypes.data
+        known = samples.addresses
+        return samples.offsets + samples.buffer.ctypes.data if known is None else known
     if isinstance(samples, np.ndarray):
         return np.arange(len(samples), dtype=np.int64) * samples.strides[0] + samples.ctypes.data
     return np.array([sample.ctypes.data for sample in samples], np.int64)

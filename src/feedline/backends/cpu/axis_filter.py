@@ -8,7 +8,7 @@ from feedline.operators.sampling import plan
 from feedline.operators.sampling.sample import Sampler
 
 
-@kernel(nogil=True, purpose="its resize kernels")
+@kernel(nogil=True)
 def filter_middle_axis(
     source: Float32Cube, axis: Float64s, firsts: Int32s, weights: Float32s, out: Float32Cube
 ) -> None:

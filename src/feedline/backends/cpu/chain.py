@@ -26,15 +26,15 @@ class ChainStep(Step):
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self._body: Graph = body_of(node)
-        self._offsets, self.planned_bytes = plan_memory(self._body)
-        self._parameters = [each for each in self._body.nodes if each.op == "parameter"]
+        self.body: Graph = body_of(node)
+        self._offsets, self.planned_bytes = plan_memory(self.body)
+        self._parameters = [each for each in self.body.nodes if each.op == "parameter"]
         self._operators = [
             cast(SampleOperator, (_TUNED.get(each.op) or operator_class(each.op))(each))
-            for each in self._body.nodes
+            for each in self.body.nodes
             if each.op != "parameter"
         ]
-        self._last_reader = {x.node: each for each in self._body.nodes for x in each.operands}
+        self._last_reader = {x.node: each for each in self.body.nodes for x in each.operands}
         for operator in self._operators:
             operator.open()
 

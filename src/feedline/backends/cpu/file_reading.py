@@ -8,7 +8,7 @@ from numba import types
 
 from feedline.backends.step import Section, Step, Work, for_each
 from feedline.ir.graph import Node
-from feedline.native.jit import Bytes, Int64s, kernel, routine
+from feedline.native.jit import Bytes, Int64s, Int64Table, kernel, routine
 from feedline.native.memory import ALIGNMENT, address_of, claim, fetch_add
 from feedline.operators.context import Context
 from feedline.operators.readers.file import FileReader, read_file
@@ -59,15 +59,18 @@ def read_files(
     buffer: Bytes,
     used: Int64s,
     offsets: Int64s,
-    sizes: Int64s,
+    addresses: Int64s,
+    sizes: Int64Table,
 ) -> None:
     sample = claim(counter)
     while sample < len(sizes):
         descriptor = _open(address_of(paths) + path_starts[sample], _OPEN_FLAGS)
-        offsets[sample], sizes[sample] = 0, _NOT_READ
+        offset, size = 0, _NOT_READ
         if descriptor >= 0:
-            offsets[sample], sizes[sample] = _read_file(descriptor, buffer, used)
+            offset, size = _read_file(descriptor, buffer, used)
             _close(descriptor)
+        offsets[sample], sizes[sample, 0] = offset, size
+        addresses[sample] = address_of(buffer) + offset
         sample = claim(counter)
 
 
@@ -86,14 +89,16 @@ class FileStep(Step):
         paths, count = self._reader.paths.select(indices), len(indices)
         capacity = int((self._bytes_per_file * _HEADROOM or _FIRST_GUESS) * count)
         buffer = context.resources.pool.empty((capacity,), BYTE)
-        counter, used = np.zeros((2, 1), np.int64)
-        offsets, sizes = np.empty((2, count), np.int64)
-        arguments = (counter, paths.text, paths.starts, buffer, used, offsets, sizes)
+        counter, used = np.zeros(1, np.int64), np.zeros(1, np.int64)
+        offsets, addresses = np.empty(count, np.int64), np.empty(count, np.int64)
+        sizes = np.empty((count, 1), np.int64)
+        arguments = (counter, paths.text, paths.starts, buffer, used, offsets, addresses, sizes)
         yield Section(lambda _: read_files(*arguments), count)
         self._bytes_per_file = max(int(used[0]) / count, self._bytes_per_file * _FORGETTING)
-        contents: Samples = Packed(buffer, offsets, sizes[:, np.newaxis], BYTE)
-        if left := [index for index, size in enumerate(sizes.tolist()) if size == _NOT_READ]:
+        contents: Samples = Packed(buffer, offsets, sizes, BYTE, addresses)
+        if _NOT_READ in (read := sizes.ravel().tolist()):
             # Python reads what did not fit, and finds the words for what can't be read.
+            left = [index for index, size in enumerate(read) if size == _NOT_READ]
             sizes[left] = 0
             contents = files = list(contents)
             yield from for_each(

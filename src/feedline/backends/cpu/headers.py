@@ -1,11 +1,10 @@
 """The step that reads image headers: a kernel for JPEG files, and the library for the rest."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from feedline.backends.cpu.jpeg_kernel import AS_STORED, read_frames
+from feedline.backends.cpu.jpeg_kernel import AS_STORED, read_shapes
 from feedline.backends.step import Step
 from feedline.formats.jpeg.frame import FRAME
 from feedline.ir.errors import SampleError
@@ -13,7 +12,7 @@ from feedline.ir.graph import Node
 from feedline.ir.shape import PartialShape
 from feedline.operators.base import Sample
 from feedline.operators.context import Context
-from feedline.operators.decoders.primitives import ColorArguments, ImageHeader, check_encoded
+from feedline.operators.decoders.primitives import ImageHeader, check_encoded
 from feedline.operators.enums import ImageType
 from feedline.operators.sampling.plan import FIELD_COUNT
 from feedline.storage.arrays import BYTE
@@ -23,28 +22,18 @@ from feedline.storage.tensor_list import TensorList
 _CHANNELS = {ImageType.GRAY: 1, ImageType.ANY_DATA: AS_STORED}
 
 
-class Headers(NamedTuple):
-    addresses: np.ndarray
-    sizes: np.ndarray
-    frames: np.ndarray
-    plans: np.ndarray
-    declined: int
-
-
-def read_jpeg_headers(files: TensorList, arguments: ColorArguments) -> Headers:
-    samples, count = files._samples, len(files)
+def located(files: TensorList) -> tuple[np.ndarray, np.ndarray]:
+    """The address and the size of each file, for kernels."""
+    samples = files._samples
     sizes = shapes_of(samples)
     if sizes.shape[1] != 1 or (samples[0] if isinstance(samples, list) else samples).dtype != BYTE:
         check_encoded(PartialShape.dynamic(files.ndim()), files.dtype)
-    addresses, frames = addresses_of(samples), np.empty(count, FRAME)
-    plans = np.empty((count, 3, FIELD_COUNT))
-    channels, upright = _CHANNELS.get(arguments.output_type, 3), arguments.adjust_orientation
-    declined = read_frames(addresses, sizes, channels, upright, frames, plans)
-    return Headers(addresses, sizes, frames, plans, declined)
+    return addresses_of(samples), sizes
 
 
 def unsupported(frames: np.ndarray) -> list[int]:
-    return [index for index, taken in enumerate(frames["supported"].tolist()) if not taken]
+    flags = frames["supported"].tolist()
+    return [index for index, flag in enumerate(flags) if not flag] if 0 in flags else []
 
 
 class HeaderStep(Step):
@@ -52,15 +41,17 @@ class HeaderStep(Step):
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self._operator = ImageHeader(node)
-        read_frames.load()
+        self._operator = header = ImageHeader(node)
+        self._options = _CHANNELS.get(header.output_type, 3), header.adjust_orientation
+        read_shapes.load()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Sequence[TensorList]:
         (files,) = operands
-        headers = read_jpeg_headers(files, self._operator)
-        for index in unsupported(headers.frames) if headers.declined else ():
+        frames, plans = np.empty(len(files), FRAME), np.empty((len(files), 3, FIELD_COUNT))
+        declined = read_shapes(*located(files), *self._options, frames, plans)
+        for index in unsupported(frames) if declined else ():
             try:
-                headers.plans[index] = self._operator.run(Sample(files.at(index))).array
+                plans[index] = self._operator.run(Sample(files.at(index))).array
             except ValueError as error:
                 raise SampleError(index, str(error)) from None
-        return [TensorList._of(headers.plans)]
+        return [TensorList._of(plans)]

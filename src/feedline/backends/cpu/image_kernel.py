@@ -46,7 +46,9 @@ def _blend_strips(
         total = vector.splat(0, np.float32, _STRIP)
         for tap in range(taps):
             levels = vector.convert(vector.load(source, start + tap * stride + x, _STRIP), np.int32)
-            total = vector.multiply_add(vector.convert(levels, np.float32), read(weights, tap), total)
+            total = vector.multiply_add(
+                vector.convert(levels, np.float32), read(weights, tap), total
+            )
         vector.store(out, x, total)
 
 
@@ -141,12 +143,12 @@ def render(
     plan: Float64Table,
     coefficients: np.ndarray,
     form: Int64s,
-    address: int,
+    output: Bytes,
     scratch: Bytes,
 ) -> None:
     """Carry out one plan on an image whose rows are `stride` bytes apart."""
     shape = height, width, channels = int(plan[0, SIZE]), int(plan[1, SIZE]), int(plan[2, SIZE])
-    target = array_at(address, height * width * channels * form[ELEMENT], np.uint8)
+    target = output[: height * width * channels * form[ELEMENT]]
     if len(target) == 0:
         return
     left, right = source_span(plan[1])
@@ -185,36 +187,46 @@ def render(
 
 
 @kernel()
-def measure(plans: Float64Cube, source_shapes: Int64Table, shapes: Int64Table) -> int:
-    """Fill in the output shapes. Returns the scratch bytes needed, or -1 for plans not taken."""
-    most, channels = 0, source_shapes[0, 2]
+def measure(
+    sources: Float64Cube, plans: Float64Cube, form: Int64s, shapes: Int64Table, offsets: Int64s
+) -> tuple[int, int, int, bool]:
+    """Lay the outputs end to end. `sources` are the plans that keep each source whole.
+
+    Returns the channels, or 0 if the kernel does not take the plans; the bytes of output and of
+    scratch; and whether all outputs have one shape.
+    """
+    channels, total, scratch, uniform = int(sources[0, 2, SIZE]), 0, 0, True
     for sample in range(len(plans)):
         plan = plans[sample]
-        keeps_channels = plan[2, SIZE] == source_shapes[sample, 2] == channels
-        if not (keeps_channels and plan[2, STEP] == 1 and 0 < channels <= SLOTS):
-            return -1
+        keeps_channels = plan[2, SIZE] == sources[sample, 2, SIZE] == channels
+        if not (keeps_channels and plan[2, STEP] == 1 and channels <= SLOTS):
+            return 0, 0, 0, False
         for axis in range(3):
-            shapes[sample, axis] = int(plan[axis, SIZE])
-        most = max(most, scratch_bytes(plan))
-    return most
+            shapes[sample, axis] = int(plan[(axis + 2 * form[PLANAR]) % 3, SIZE])
+            uniform &= shapes[sample, axis] == shapes[0, axis]
+        offsets[sample] = total
+        total += int(plan[0, SIZE]) * int(plan[1, SIZE]) * channels * form[ELEMENT]
+        scratch = max(scratch, scratch_bytes(plan))
+    return channels, total, scratch, uniform
 
 
-@kernel(nogil=True, purpose="its resize kernels")
+@kernel(nogil=True)
 def render_images(
     counter: Int64s,
     end: int,
-    sources: Int64s,
-    source_shapes: Int64Table,
+    addresses: Int64s,
+    sources: Float64Cube,
     plans: Float64Cube,
     coefficients: Float32Cube,
     form: Int64s,
-    targets: Int64s,
+    output: Bytes,
+    offsets: Int64s,
     scratch: Bytes,
 ) -> None:
     sample = claim(counter)
     while sample < end:
-        stride = source_shapes[sample, 1] * source_shapes[sample, 2]
-        source = array_at(sources[sample], source_shapes[sample, 0] * stride, np.uint8)
+        stride = int(sources[sample, 1, SIZE] * sources[sample, 2, SIZE])
+        source = array_at(addresses[sample], int(sources[sample, 0, SIZE]) * stride, np.uint8)
         own = coefficients[sample % len(coefficients)]
-        render(source, stride, plans[sample], own, form, targets[sample], scratch)
+        render(source, stride, plans[sample], own, form, output[offsets[sample] :], scratch)
         sample = claim(counter)

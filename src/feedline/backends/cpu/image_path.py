@@ -18,8 +18,8 @@ from feedline.operators.decoders.primitives import DecodeWindow
 from feedline.operators.evaluation import require_type
 from feedline.operators.sampling import plan
 from feedline.operators.sampling.normalize import NormalizeChannels
-from feedline.operators.structure.fused import body_of
-from feedline.storage.batch import addresses_of, allocate, shapes_of
+from feedline.storage.arrays import BYTE
+from feedline.storage.batch import Packed, Samples, shapes_of
 from feedline.storage.tensor_list import TensorList
 
 _ELEMENTS = (DataType.UINT8, DataType.FLOAT16, DataType.FLOAT)
@@ -29,70 +29,67 @@ _LEAST_STREAMED = 256 << 10  # bytes a sample; smaller outputs may still be in c
 class ImagePathStep(Step):
     def __init__(self, node: Node) -> None:
         self.node = node
-        members = {each.op: each for each in body_of(node).nodes if each.op != "parameter"}
+        self._chain = ChainStep(node)
+        members = {each.op: each for each in self._chain.body.nodes if each.op != "parameter"}
         self._first = next(iter(members.values()))
         decode, normalize = members.get("decode_window"), members.get("normalize_channels")
         decoder = DecodeWindow(decode) if decode else None
         self._sampler = members.get("sample")
         self._normalizer = NormalizeChannels(normalize) if normalize else None
         self._fixed_coefficients: dict[int, np.ndarray] = {}
-        self._chain = ChainStep(node)
 
         sampled = self._sampler.attributes.get("dtype") if self._sampler else None
-        self._element = self._normalizer.dtype if self._normalizer else sampled or DataType.UINT8
+        element = self._normalizer.dtype if self._normalizer else sampled or DataType.UINT8
+        self._dtype = element.numpy
         self._layout = (self._normalizer.output_layout if self._normalizer else "") or "HWC"
         self._has_kernel = (
             (decoder is None or decoder.dtype is DataType.UINT8)
             and sampled in (None, DataType.UINT8, DataType.FLOAT)
-            and self._element in _ELEMENTS
+            and element in _ELEMENTS
             and self._layout in ("HWC", "CHW")
         )
         self.method = "kernel" if self._has_kernel else self._chain.method
         self._form = np.zeros(pixel_output.FORM_WORDS, np.int64)
-        self._form[pixel_output.ELEMENT] = self._element.numpy.itemsize
+        self._form[pixel_output.ELEMENT] = self._dtype.itemsize
         self._form[pixel_output.PLANAR] = self._layout == "CHW"
         self._form[pixel_output.ROUNDS] = sampled is not DataType.FLOAT
         self._form[pixel_output.NORMALIZES] = normalize is not None
         self._form[pixel_output.STREAMS] = (node.types[0].max_bytes or 0) >= _LEAST_STREAMED
         self._files = FileRenderer(decoder) if decoder else None
         if self._has_kernel:
-            image_kernel.measure.load()
-            image_kernel.render_images.load()
+            for each in (plan.keep_outputs_whole, image_kernel.measure, image_kernel.render_images):
+                each.load()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         source = _operand(operands, self._first.inputs[0])
         if self._files:
-            windows = _operand(operands, self._first.inputs[1]).as_array()
-            source_shapes = windows[..., plan.SIZE].astype(np.int64)
-            self._files.check_pixel_limit(context, source, windows)
-        elif (source.dtype, source.ndim()) == (DataType.UINT8, 3) and source.layout() in (
-            "",
-            "HWC",
-        ):
-            source_shapes = shapes_of(source._samples)
-        else:
+            sources = _operand(operands, self._first.inputs[1]).as_array()
+            self._files.check_pixel_limit(context, source, sources)
+        if not (self._has_kernel and (self._files or _is_interleaved_bytes(source))):
             return (yield from self._chain.run(context, operands))
+        if not self._files:
+            sources = plan.whole_plans(shapes_of(source._samples), "HWC")
         if self._sampler:
             plans = _operand(operands, self._sampler.inputs[1]).as_array()
         else:
-            plans = plan.whole_plans(source_shapes, "HWC")
-        shapes = np.empty_like(source_shapes)
-        scratch_bytes = (
-            image_kernel.measure(plans, source_shapes, shapes) if self._has_kernel else -1
+            plan.keep_outputs_whole(sources, plans := np.empty(sources.shape))
+        shapes, offsets = np.empty((len(plans), 3), np.int64), np.empty(len(plans), np.int64)
+        channels, output_bytes, scratch_bytes, is_uniform = image_kernel.measure(
+            sources, plans, self._form, shapes, offsets
         )
-        coefficients = self._coefficients(context, operands, int(source_shapes[0, 2]))
-        if scratch_bytes < 0 or coefficients is None:
+        coefficients = self._coefficients(context, operands, channels) if channels else None
+        if coefficients is None:
             return (yield from self._chain.run(context, operands))
 
-        if self._layout == "CHW":
-            shapes = shapes.take((2, 0, 1), 1)
-        pool = context.resources.pool
-        result = TensorList._of(allocate(pool.empty, shapes, self._element.numpy), self._layout)
+        output = context.resources.pool.empty((output_bytes,), BYTE)
+        samples: Samples = Packed(output, offsets, shapes, self._dtype)
+        if is_uniform:
+            samples = np.ndarray((len(plans), *shapes[0].tolist()), self._dtype, output)
+        result = TensorList._of(samples, self._layout)
         require_type(self.node.types[0], result)
-        targets = addresses_of(result._samples)
-        job = Rendering(source_shapes, plans, coefficients, self._form, targets, scratch_bytes)
+        job = Rendering(sources, plans, coefficients, self._form, output, offsets, scratch_bytes)
         if self._files:
-            yield from self._files.render(context, source, windows, job)
+            yield from self._files.render(context, source, job)
         else:
             yield from render_pixels(context, source, job)
         return [result]
@@ -103,8 +100,6 @@ class ImagePathStep(Step):
         """For each sample or for all, the three terms of each channel. None if they are ragged."""
         if channels in self._fixed_coefficients:
             return self._fixed_coefficients[channels]
-        if not 0 < channels <= SLOTS:
-            return None
         terms: tuple[Any, ...] = (np.zeros((1, 1)), 1.0, 0.0)
         fed: dict[str, TensorList] = {}
         if self._normalizer:
@@ -124,6 +119,10 @@ class ImagePathStep(Step):
         if not fed:
             self._fixed_coefficients[channels] = table
         return table
+
+
+def _is_interleaved_bytes(images: TensorList) -> bool:
+    return images.dtype is DataType.UINT8 and images.ndim() == 3 and images.layout() in ("", "HWC")
 
 
 def _operand(operands: Sequence[TensorList], parameter: Value) -> TensorList:

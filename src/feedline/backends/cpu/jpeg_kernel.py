@@ -5,7 +5,7 @@ import numpy as np
 from feedline.backends.cpu.image_kernel import render
 from feedline.formats.jpeg import region
 from feedline.formats.jpeg.exif import UPRIGHT
-from feedline.formats.jpeg.frame import Frames
+from feedline.formats.jpeg.frame import Frame, Frames
 from feedline.formats.jpeg.markers import read_headers
 from feedline.formats.jpeg.orientation import swaps_axes
 from feedline.formats.jpeg.planes import Box
@@ -25,7 +25,6 @@ from feedline.operators.sampling.plan import HIGH, ORIGIN, SIZE, keep_whole
 AS_STORED = 0  # as a number of channels
 
 _LABELS = tuple(map(ord, "HWC"))
-_PURPOSE = "its JPEG decoder (about half a minute)"
 
 
 @inlined
@@ -34,8 +33,21 @@ def _box(window: Float64Table) -> Box:
     return Box(top, left, top + int(window[0, SIZE]), left + int(window[1, SIZE]))
 
 
-@kernel(purpose=_PURPOSE)
-def read_frames(
+@inlined
+def _read_frame(files: Int64s, sizes: Int64Table, sample: int, upright: bool, frame: Frame) -> bool:
+    frame.supported = read_headers(array_at(files[sample], sizes[sample, 0], np.uint8), frame)
+    frame.orientation = frame.orientation if upright else UPRIGHT
+    return frame.supported != 0
+
+
+@inlined
+def _sides(frame: Frame) -> tuple[int, int]:
+    is_turned = swaps_axes(frame.orientation)
+    return (frame.width, frame.height) if is_turned else (frame.height, frame.width)
+
+
+@kernel()
+def read_shapes(
     files: Int64s,
     sizes: Int64Table,
     channels: int,
@@ -47,28 +59,26 @@ def read_frames(
     declined = 0
     for sample in range(len(files)):
         frame = frames[sample]
-        frame.supported = read_headers(array_at(files[sample], sizes[sample, 0], np.uint8), frame)
-        declined += 1 - frame.supported
-        if frame.supported:
-            frame.orientation = frame.orientation if upright else UPRIGHT
-            shape = (frame.height, frame.width, channels or frame.components)
-            if swaps_axes(frame.orientation):
-                shape = (shape[1], shape[0], shape[2])
-            for axis in range(3):
-                keep_whole(plans[sample, axis], _LABELS[axis], shape[axis])
+        if _read_frame(files, sizes, sample, upright, frame):
+            height, width = _sides(frame)
+            for axis, extent in enumerate((height, width, channels or frame.components)):
+                keep_whole(plans[sample, axis], _LABELS[axis], extent)
+        else:
+            declined += 1
     return declined
 
 
-@kernel(purpose=_PURPOSE)
+@kernel()
 def measure(
-    sizes: Int64Table, frames: Frames, wholes: Float64Cube, windows: Float64Cube
+    files: Int64s, sizes: Int64Table, upright: bool, windows: Float64Cube, frames: Frames
 ) -> tuple[int, int]:
-    """The scratch bytes that any one file needs, and the words of all their index records."""
+    """Fill in each frame. Returns the scratch bytes needed, and the words of all index records."""
     most_bytes = record_words = 0
     for sample in range(len(frames)):
         frame, window, size = frames[sample], windows[sample], sizes[sample, 0]
-        for axis in range(3):  # the file may have changed since its header was first read
-            frame.supported &= window[axis, HIGH] == wholes[sample, axis, HIGH]
+        if _read_frame(files, sizes, sample, upright, frame):
+            # Borrowed bytes may have changed since the window was planned.
+            frame.supported = _sides(frame) == (int(window[0, HIGH]), int(window[1, HIGH]))
         if frame.supported:
             box, channels = _box(window), int(window[2, SIZE])
             needed = region.scratch_bytes(frame, size, box, channels)
@@ -77,7 +87,16 @@ def measure(
     return most_bytes, record_words
 
 
-@kernel(nogil=True, purpose=_PURPOSE)
+@kernel()
+def first_too_large(windows: Float64Cube, max_pixels: float) -> int:
+    """The first sample whose whole image is past the limit, or the number of samples."""
+    for sample in range(len(windows)):
+        if windows[sample, 0, HIGH] * windows[sample, 1, HIGH] > max_pixels:
+            return sample
+    return len(windows)
+
+
+@kernel(nogil=True)
 def decode_images(
     counter: Int64s,
     files: Int64s,
@@ -91,7 +110,8 @@ def decode_images(
     plans: Float64Cube,
     coefficients: Float32Cube,
     form: Int64s,
-    targets: Int64s,
+    output: Bytes,
+    offsets: Int64s,
     scratch: Bytes,
 ) -> None:
     """Decode and render the supported files. One whose data is irregular becomes unsupported."""
@@ -108,9 +128,15 @@ def decode_images(
             if frame.supported:
                 stride, own = (box.right - box.left) * channels, sample % len(coefficients)
                 render(
-                    pixels, stride, plans[sample], coefficients[own], form, targets[sample], rest
+                    pixels,
+                    stride,
+                    plans[sample],
+                    coefficients[own],
+                    form,
+                    output[offsets[sample] :],
+                    rest,
                 )
         sample = claim(counter)
 
 
-KERNELS = (read_frames, measure, decode_images)
+KERNELS = (measure, decode_images)

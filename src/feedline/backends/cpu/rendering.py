@@ -1,20 +1,21 @@
 """A batch as the image kernel takes it, from decoded pixels or from encoded files."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from feedline.backends.cpu import jpeg_kernel
-from feedline.backends.cpu.headers import read_jpeg_headers, unsupported
+from feedline.backends.cpu.headers import located, unsupported
 from feedline.backends.cpu.image_kernel import render_images
 from feedline.backends.step import Section, Work, Workspace, for_each
 from feedline.formats.jpeg import index as jpeg_index
+from feedline.formats.jpeg.frame import FRAME
 from feedline.ir.errors import SampleError
 from feedline.operators.base import Sample
 from feedline.operators.context import Context
 from feedline.operators.decoders.primitives import DecodeWindow
 from feedline.operators.enums import ImageType
-from feedline.operators.sampling.plan import HIGH
 from feedline.storage.batch import addresses_of
 from feedline.storage.tensor_list import TensorList
 
@@ -24,21 +25,23 @@ _WORD = np.dtype(np.int64)
 class Rendering(NamedTuple):
     """What to make of each source image, and where to put it."""
 
-    source_shapes: np.ndarray
+    sources: np.ndarray
+    """Plans whose sizes are those of the source images. For files, they are the windows."""
     plans: np.ndarray
     coefficients: np.ndarray
     form: np.ndarray
-    targets: np.ndarray
+    output: np.ndarray
+    offsets: np.ndarray
     scratch_bytes: int
 
     @property
-    def arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        return self.plans, self.coefficients, self.form, self.targets
+    def arguments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        return self[1:6]
 
 
 def render_pixels(context: Context, images: TensorList, job: Rendering) -> Work[None]:
     count, pool = len(images), context.resources.pool
-    shared = (np.zeros(1, _WORD), count, addresses_of(images._samples), job.source_shapes)
+    shared = (np.zeros(1, _WORD), count, addresses_of(images._samples), job.sources)
 
     def work(workspace: Workspace) -> None:
         render_images(*shared, *job.arguments, workspace.buffer("image", job.scratch_bytes, pool))
@@ -52,52 +55,53 @@ class FileRenderer:
     def __init__(self, decoder: DecodeWindow) -> None:
         self._decoder = decoder
         self._has_kernel = decoder.output_type is not ImageType.YCbCr
+        jpeg_kernel.first_too_large.load()
         if self._has_kernel:
             for each in (*jpeg_kernel.KERNELS, *jpeg_index.KERNELS):
                 each.load()
 
     def check_pixel_limit(self, context: Context, files: TensorList, windows: np.ndarray) -> None:
         """Refuse an image before memory is set aside for it. The library words the refusal."""
-        too_large = windows[:, 0, HIGH] * windows[:, 1, HIGH] > context.resources.max_image_pixels
-        index = int(too_large.argmax())
-        if too_large[index]:
+        index = jpeg_kernel.first_too_large(windows, float(context.resources.max_image_pixels))
+        if index < len(windows):
             try:
                 self._decode(context, index, files, windows)
             except ValueError as error:
                 raise SampleError(index, str(error)) from None
 
-    def render(
-        self, context: Context, files: TensorList, windows: np.ndarray, job: Rendering
-    ) -> Work[None]:
-        left = list(range(len(files)))
+    def render(self, context: Context, files: TensorList, job: Rendering) -> Work[None]:
+        left: Sequence[int] = range(len(files))
         if self._has_kernel:
-            left = yield from self._render_jpegs(context, files, windows, job)
+            left = yield from self._render_jpegs(context, files, job)
         if not left:
             return
-        sources = np.zeros(len(files), _WORD)
+        addresses = np.zeros(len(files), _WORD)
 
         def decode_and_render(index: int, workspace: Workspace) -> None:
-            pixels = self._decode(context, index, files, windows)
-            sources[index] = pixels.ctypes.data
+            pixels = self._decode(context, index, files, job.sources)
+            addresses[index] = pixels.ctypes.data
             scratch = workspace.buffer("image", job.scratch_bytes, context.resources.pool)
             only_this = np.array([index], _WORD), index + 1
-            render_images(*only_this, sources, job.source_shapes, *job.arguments, scratch)
+            render_images(*only_this, addresses, job.sources, *job.arguments, scratch)
 
         yield from for_each(left, decode_and_render)
 
-    def _render_jpegs(
-        self, context: Context, files: TensorList, windows: np.ndarray, job: Rendering
-    ) -> Work[list[int]]:
+    def _render_jpegs(self, context: Context, files: TensorList, job: Rendering) -> Work[list[int]]:
         """Returns the samples that are left to do."""
         pool, index = context.resources.pool, context.resources.index
-        addresses, sizes, frames, wholes, _ = read_jpeg_headers(files, self._decoder)
-        scratch_bytes, record_words = jpeg_kernel.measure(sizes, frames, wholes, windows)
+        (addresses, sizes), frames, windows = (
+            located(files),
+            np.empty(len(files), FRAME),
+            job.sources,
+        )
+        upright = self._decoder.adjust_orientation
+        scratch_bytes, record_words = jpeg_kernel.measure(
+            addresses, sizes, upright, windows, frames
+        )
         if record_words:
             counter, fresh_words = np.zeros(1, _WORD), np.zeros(1, _WORD)
-            fresh, bgr = (
-                pool.empty((record_words,), _WORD),
-                self._decoder.output_type is ImageType.BGR,
-            )
+            fresh = pool.empty((record_words,), _WORD)
+            bgr = self._decoder.output_type is ImageType.BGR
             shared = (counter, addresses, sizes, frames, windows, bgr)
 
             def work(workspace: Workspace) -> None:

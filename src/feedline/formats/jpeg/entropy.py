@@ -149,7 +149,13 @@ def _sum_dc_differences(frame: Frame, lane: Lane, cells: Int16s) -> None:
 
 @routine
 def finish_a_row(
-    frame: Frame, lanes: np.ndarray, stream: Bytes, starts: Int32s, tables: Int32s, table_at: Int16s, cells: Int16s
+    frame: Frame,
+    lanes: np.ndarray,
+    stream: Bytes,
+    starts: Int32s,
+    tables: Int32s,
+    table_at: Int16s,
+    cells: Int16s,
 ) -> int:
     """Decode until a row is complete, and return its lane. Some lane must have a row."""
     while True:

@@ -4,8 +4,6 @@ An entry says how many bits the code and its extra bits take, how many zeros com
 bias. Those bits, read as one number, plus the bias give the coefficient, with no test of its sign.
 """
 
-import numpy as np
-
 from feedline.formats.jpeg.bitstream import MAX_SYMBOL_BITS
 from feedline.formats.jpeg.frame import TABLE_SLOTS, Frame
 from feedline.formats.jpeg.markers import MAX_CODE_LENGTH

@@ -19,7 +19,6 @@ _CARRIED_BITS = 2  # kept between the passes
 _FIRST_SHIFT = _CONSTANT_BITS - _CARRIED_BITS
 _SECOND_SHIFT = _CONSTANT_BITS + _CARRIED_BITS + 3
 _MID_GREY = 128
-_LEAST, _MOST = -(1 << 15), (1 << 15) - 1
 
 
 def _fixed(*terms: int) -> int:
@@ -37,7 +36,10 @@ _OF_1_7, _OF_3_5, _OF_3_7, _OF_1_5 = _fixed(7, -3), _fixed(-1, -3), _fixed(-3, -
 
 # Multiplied out, they weigh inputs (0, 4), inputs (2, 6), and inputs (1, 3) with (5, 7).
 _level, _slope = vector.pair_weigher(_ONE, _ONE), vector.pair_weigher(_ONE, -_ONE)
-_outer, _inner = vector.pair_weigher(_EVEN + _OF_2, _EVEN), vector.pair_weigher(_EVEN, _EVEN + _OF_6)
+_outer, _inner = (
+    vector.pair_weigher(_EVEN + _OF_2, _EVEN),
+    vector.pair_weigher(_EVEN, _EVEN + _OF_6),
+)
 _low0 = vector.pair_weigher(_ODD + _OF_1 + _OF_1_7 + _OF_1_5, _ODD)
 _high0 = vector.pair_weigher(_ODD + _OF_1_5, _ODD + _OF_1_7)
 _low1 = vector.pair_weigher(_ODD, _ODD + _OF_3 + _OF_3_5 + _OF_3_7)
@@ -67,7 +69,9 @@ def _rows_of_both(*rows: int) -> Vector:
 def _in_each_block(*picks: int) -> Vector:
     """A shuffle of two rows of every block. Picks from 8 up are from the second row."""
     return vector.shuffler(
-        lambda lanes: [block + p % 8 + p // 8 * lanes for block in range(0, lanes, 8) for p in picks]
+        lambda lanes: [
+            block + p % 8 + p // 8 * lanes for block in range(0, lanes, 8) for p in picks
+        ]
     )
 
 
@@ -80,8 +84,11 @@ _low_pairs = _in_each_block(0, 1, 8, 9, 2, 3, 10, 11)
 _high_pairs = _in_each_block(4, 5, 12, 13, 6, 7, 14, 15)
 _low_halves = _in_each_block(0, 1, 2, 3, 8, 9, 10, 11)
 _high_halves = _in_each_block(4, 5, 6, 7, 12, 13, 14, 15)
-_rejoin_halves = vector.shuffler(
-    lambda lanes: [b + x + half for b in range(0, lanes, 4) for half in (0, lanes) for x in range(4)]
+# The low 16 bits of each 32, from a block's first four columns and then its last four.
+_narrow_and_rejoin = vector.shuffler(
+    lambda lanes: [
+        b + x + half for b in range(0, lanes, 8) for half in (0, lanes) for x in (0, 2, 4, 6)
+    ]
 )
 
 Rows = tuple[Vector, ...]
@@ -133,8 +140,11 @@ def _butterflies(x04: Vector, x26: Vector, x13: Vector, x57: Vector, constant: i
 
 @inlined
 def _narrowed(low: Vector, high: Vector, shift: int) -> Vector:
-    both = vector.clamp(_rejoin_halves(low >> shift, high >> shift), _LEAST, _MOST)
-    return vector.convert(both, np.int16)
+    left, right = (
+        vector.reinterpret(low >> shift, np.int16),
+        vector.reinterpret(high >> shift, np.int16),
+    )
+    return _narrow_and_rejoin(left, right)
 
 
 @inlined

@@ -134,7 +134,9 @@ def _fill_planes(
             done, row = cells[number * row_cells : (number + 1) * row_cells], lanes[number].row
             for component in range(components):
                 plane = planes[component]
-                _invert_mcu_row(frame, done, quantizers, row, first_column, component, plane, buffer)
+                _invert_mcu_row(
+                    frame, done, quantizers, row, first_column, component, plane, buffer
+                )
         lane, row = lanes[number], mcus.top + turn
         lane.row = row if row < mcus.bottom else entropy.IDLE
         if row < mcus.bottom:

@@ -32,9 +32,7 @@ def _build_skips(definition: Bytes, skips: Int32s) -> None:
         place, number = 1 << width, 0
         for length in range(1, width + 1):
             for _ in range(definition[length]):
-                run, size = huffman.meaning(
-                    read(definition, 1 + MAX_CODE_LENGTH + number), True
-                )
+                run, size = huffman.meaning(read(definition, 1 + MAX_CODE_LENGTH + number), True)
                 advance = _ENDS_BLOCK if run == huffman.END_OF_BLOCK else run + 1
                 skip = (length + size) | advance << _COEFFICIENTS_SHIFT
                 count, rest = 1 << (width - length), width - length - size

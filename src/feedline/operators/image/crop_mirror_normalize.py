@@ -21,6 +21,8 @@ class CropMirrorNormalize(PaddingCrop, NormalizeArguments):
     Fill values are not normalized.
     """
 
+    kernels = (*PaddingCrop.kernels, mirror)
+
     mirror: PerSample[bool] = argument(False, "Mirror left to right.")
 
     def check(self) -> None:

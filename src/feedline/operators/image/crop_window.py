@@ -1,13 +1,16 @@
 """The window of a given size and relative position, which several operators cut."""
 
+import functools
 from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 
 from feedline.ir.dimension import Dimension, DimensionLike
+from feedline.ir.errors import SampleError
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import require
-from feedline.operators.conversion import round_half_away
+from feedline.native.jit import Float64Cube, Float64s, Float64Table, kernel
+from feedline.operators.base import Kernels, require, settled_by
 from feedline.operators.sampling.geometric import MAX_SIDE, Geometric
 from feedline.operators.sampling.plan import HIGH, ORIGIN, SIZE
 from feedline.operators.schema import Floats, PerSample, argument
@@ -16,9 +19,30 @@ _SIDES = {"D": "crop_d", "H": "crop_h", "W": "crop_w"}
 _SIZE_ARGUMENTS = ("crop", *_SIDES.values())
 _POSITIONS = {"D": "crop_pos_z", "H": "crop_pos_y", "W": "crop_pos_x"}
 _AXIS_NAMES = {"D": "depth", "H": "height", "W": "width"}
+_ALL_FIT = -1
+
+
+@kernel()
+def place_windows(
+    plans: Float64Cube, axis: int, sides: Float64s, places: Float64Table, rounds: bool, trims: bool
+) -> int:
+    """Cut one axis of each plan. Returns the first sample whose window is larger than it."""
+    first_misfit = _ALL_FIT
+    for sample in range(len(plans) - 1, -1, -1):
+        row, side = plans[sample, axis], sides[sample % len(sides)]
+        size = np.trunc(side) if side >= 1 else row[HIGH]
+        # Positions are float32, as in DALI, so that ties round the same way.
+        corner = np.float32(places[sample % len(places), 0]) * (row[HIGH] - size)
+        corner = np.trunc(corner + np.copysign(0.5, corner) if rounds else corner)
+        if size > row[HIGH]:
+            first_misfit = sample
+            corner, size = (0.0, row[HIGH]) if trims else (corner, size)
+        row[ORIGIN], row[SIZE] = corner, size
+    return first_misfit
 
 
 class CropWindow(Geometric):
+    kernels: ClassVar[Kernels] = (place_windows,)
     assumed_layouts = Geometric.assumed_layouts | {4: "DHWC"}  # type: ignore[operator]
 
     crop: PerSample[Floats | None] = argument(
@@ -64,37 +88,32 @@ class CropWindow(Geometric):
         return changed
 
     def plan(self, plans: np.ndarray, layout: str) -> None:
-        axes = _axes_in(layout)
+        axes, rounds = _axes_in(layout), self.rounding == "round"
+        trims = self.out_of_bounds_policy == "trim_to_shape"
         for label, side in self._sides().items():
             if label not in axes:
                 continue
-            row = plans[:, layout.index(axes[label])]
-            extent = row[:, HIGH]
-            size = np.where(side >= 1, np.trunc(side), extent)
-            position = self.column(_POSITIONS[label])[:, 0]
+            axis, position = layout.index(axes[label]), self.column(_POSITIONS[label])
             if not self.known(_POSITIONS[label]):
                 problem = f"{_POSITIONS[label]!r} must be from 0 to 1"
                 require((position >= 0) & (position <= 1), problem)
-            # Positions are float32, as in DALI, so that ties round the same way.
-            corner = position.astype(np.float32) * (extent - size)
-            corner = round_half_away(corner) if self.rounding == "round" else np.trunc(corner)
-            if self.out_of_bounds_policy == "error":
-                self._require_fit(size, extent, label)
-            elif self.out_of_bounds_policy == "trim_to_shape":
-                corner, size = np.maximum(corner, 0), np.minimum(size, extent)
-            row[:, ORIGIN], row[:, SIZE] = corner, size
+            sample = place_windows(plans, axis, side, position, rounds, trims)
+            if sample != _ALL_FIT and self.out_of_bounds_policy == "error":
+                size, extent = map(int, plans[sample, axis, [SIZE, HIGH]])
+                raise SampleError(sample, self._too_large(size, extent, label))
         if self.pads:
             sizes = plans[:, [layout.index(label) for label in axes.values()], SIZE]
             fits = sizes.prod(1) <= self.max_pixels
             require(fits, lambda index: self.too_many_pixels(sizes[index], _SIZE_ARGUMENTS))
 
+    @settled_by(*_SIZE_ARGUMENTS)
     def _sides(self) -> dict[str, np.ndarray]:
         """The window's extents by label, each with one value or one for each sample."""
         if self.given("crop"):
             table = self.column("crop")
             if table.shape[1] not in (2, 3):
                 raise ValueError(f"'crop' needs 2 or 3 values, not {table.shape[1]}")
-            sides = dict(zip("DHW"[-table.shape[1] :], table.T, strict=True))
+            sides = dict(zip("DHW"[-table.shape[1] :], table.T.copy(), strict=True))
         else:
             sides = {x: self.column(name)[:, 0] for x, name in _SIDES.items() if self.given(name)}
         for label, side in sides.items():
@@ -116,14 +135,12 @@ class CropWindow(Geometric):
             raise ValueError(self._too_large(size, extent, label))
         return size
 
-    def _require_fit(self, size: np.ndarray, extent: np.ndarray, label: str) -> None:
-        require(size <= extent, lambda i: self._too_large(int(size[i]), int(extent[i]), label))
-
     def _too_large(self, size: int, extent: object, label: str) -> str:
         side = f"{_AXIS_NAMES[label]} of {size} in {self._name_of(label)!r}"
         return f"the {side} is larger than the input's, {extent}"
 
 
+@functools.lru_cache
 def _axes_in(layout: str) -> dict[str, str]:
     """The label of the axis that each side cuts. Where there is no depth, frames stand in."""
     depth = "D" if "D" in layout else "F"

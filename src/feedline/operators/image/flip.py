@@ -12,6 +12,8 @@ from feedline.operators.schema import PerSample, argument
 class Flip(Geometric):
     """Mirror each sample along the chosen axes."""
 
+    kernels = (mirror,)
+
     horizontal: PerSample[bool] = argument(True, "Mirror left to right.")
     vertical: PerSample[bool] = argument(False, "Mirror top to bottom.")
     depthwise: PerSample[bool] = argument(False, "Mirror a volume front to back.")

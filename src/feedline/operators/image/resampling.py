@@ -11,7 +11,7 @@ from feedline.ir.errors import SampleError
 from feedline.ir.graph import Value
 from feedline.ir.tensor_type import TensorType
 from feedline.native.jit import Float64Cube, Float64Table, Int64s, kernel
-from feedline.operators.base import require
+from feedline.operators.base import require, settled_by
 from feedline.operators.enums import Interpolation
 from feedline.operators.sampling.geometric import MAX_SIDE, Geometric
 from feedline.operators.sampling.plan import (
@@ -100,6 +100,7 @@ class Resampling(Geometric):
         problem = f"'roi_start' and 'roi_end' must be within {MAX_OVERHANG} pixels of the input"
         raise SampleError(fault, problem)
 
+    @settled_by("interp_type", "min_filter", "mag_filter")
     def _filters(self, preferred: str) -> np.ndarray:
         name = preferred if self.given(preferred) else "interp_type"
         numbers = self.column(name)

@@ -9,6 +9,7 @@ from feedline.ir.graph import Value
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.native.jit import Float64Cube, Float64s, Float64Table, Int64s, kernel, routine
+from feedline.operators.base import settled_by
 from feedline.operators.image.resampling import MAX_OVERHANG, Resampling, stretch
 from feedline.operators.registry import derive
 from feedline.operators.sampling.geometric import MAX_SIDE, register_geometric, spatial_axes
@@ -137,15 +138,13 @@ class Resize(Resampling):
         }
 
     def plan(self, plans: np.ndarray, layout: str) -> None:
-        axes = np.array(spatial_axes(layout))
+        axes, requests, limits, mode = self._sizing(layout)
         if self.given("roi_start"):
             unit = plans[:, axes, HIGH] if self.roi_relative else 1
             start = self._per_axis("roi_start", len(axes)) * unit
             end = self._per_axis("roi_end", len(axes)) * unit
             plans[:, axes, ORIGIN], plans[:, axes, SIZE] = start, end - start
-        requests, mode = self._requests([label for label in layout if label in _SIDES])
         sizes = np.empty((len(plans), len(axes)))
-        limits = self._limits(len(axes))
         choose_sizes(plans, axes, requests, limits, mode, self.subpixel_scale, sizes)
         self.stretch_to(plans, axes, sizes, _SIZE_ARGUMENTS)
 
@@ -157,6 +156,12 @@ class Resize(Resampling):
         labelled = derive(self.node, "flip.plan", self.whole(image), device="cpu")
         extents = derive(self.node, "extents", labelled, dtype=DataType.INT32, labels="DHW")
         return [self.resampled(), extents]
+
+    @settled_by(*_SIZE_ARGUMENTS)
+    def _sizing(self, layout: str) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        axes = spatial_axes(layout)
+        requests, mode = self._requests([layout[axis] for axis in axes])
+        return np.array(axes), requests, self._limits(len(axes)), mode
 
     def _requests(self, labels: Sequence[str]) -> tuple[np.ndarray, int]:
         """The wanted extents of these axes, and the mode in which to read them."""

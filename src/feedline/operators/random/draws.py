@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from feedline.native.hashing import derive_key, unit_draw
+from feedline.native.hashing import derive_key, step_key, unit_draw
 from feedline.native.jit import Float64Table, kernel
 from feedline.operators.base import Effect, Operator
 from feedline.operators.schema import argument
@@ -21,7 +21,7 @@ class RandomOperator(Seeded):
 
     def key(self) -> int:
         tick = self.context.tick
-        return derive_key(self.seed, self.family, tick.epoch, tick.step)
+        return step_key(derive_key(self.seed, self.family, tick.epoch), tick.step)
 
 
 @kernel()

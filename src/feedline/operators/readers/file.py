@@ -77,7 +77,7 @@ class FileReader(Reader):
         return self.outputs(indices, paths, [read_file(paths, i) for i in range(len(paths))])
 
     def outputs(self, indices: np.ndarray, paths: Paths, contents: Samples) -> list[TensorList]:
-        return [TensorList._of(contents, "", paths), TensorList._of(self._labels[indices])]
+        return [TensorList._of(contents, "", paths), TensorList._of(self._labels.take(indices, 0))]
 
     def _listing(self) -> tuple[str, Listing]:
         root = self.file_root or ""

@@ -58,6 +58,8 @@ class Order:
     def in_epoch(self, epoch: int, start: int, count: int) -> np.ndarray:
         """Samples from a position on. Past the shard's end come padding or the next epochs."""
         length = len(self.shard(epoch))
+        if start + count <= length:
+            return self._samples(epoch, np.arange(start, start + count))
         if self.pads:
             return self._samples(epoch, np.minimum(np.arange(start, start + count), length - 1))
         parts = []
@@ -66,7 +68,7 @@ class Order:
             parts.append(self._samples(epoch, np.arange(start, start + taken)))
             epoch, start, count = epoch + 1, max(start - length, 0), count - taken
             length = len(self.shard(epoch))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return np.concatenate(parts)
 
     def in_stream(self, offset: int, count: int, batch_size: int) -> np.ndarray:
         """Samples from a position in the endless run of epochs."""
@@ -90,7 +92,8 @@ class Order:
         shard = self.shard(epoch)
         if self.shuffle_seed is not None:
             permute(positions, len(shard), derive_key(self.shuffle_seed, "shuffle", epoch))
-        positions += shard.start
+        if shard.start:
+            positions += shard.start
         if self.deal_seed is not None:
             permute(positions, self.size, derive_key(self.deal_seed, "deal", epoch))
         return positions

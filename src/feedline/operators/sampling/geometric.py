@@ -98,10 +98,10 @@ class _Planner(Geometric):
         return None
 
     def run_batch(self, source: TensorList, *inputs: TensorList) -> TensorList:
-        plans = np.empty_like(source.as_array())
+        plans = np.empty(source.as_array().shape)
         plan.keep_outputs_whole(source.as_array(), plans)
         given = plan.layout_of(plans[0])
-        layout = self.labels_for(given, plans.shape[1])
+        layout = self.labels_for(given, len(plans[0]))
         if not given:
             plans[..., plan.LABEL] = [ord(label) for label in layout]
         self.plan(plans, layout, *inputs)

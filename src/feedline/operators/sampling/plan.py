@@ -5,11 +5,12 @@ A sample's plan is a float64 table with a row for each axis and the columns belo
 `[j, j + 1)`. Plans are values in the graph, so passes can combine them before a pixel is read.
 """
 
+import functools
 import math
 
 import numpy as np
 
-from feedline.native.jit import Float64Cube, Float64s, inlined, kernel
+from feedline.native.jit import Float64Cube, Float64s, Float64Table, inlined, kernel
 
 LABEL = 0  # the axis label as a character code, or 0
 SIZE = 1  # the output extent
@@ -22,7 +23,8 @@ RADIUS = 7  # how far the filter reaches, in source pixels; 0 takes the nearest 
 FIELD_COUNT = 8
 
 COPY = -1  # the filter of an axis whose origin is whole and whose step is 1 or -1
-FILTER_SUPPORT = (0.0, 1.0, 2.0, 3.0, 1.0, 1.0)  # by filter number, when not widened
+# By filter number, when not widened. The Gaussian is cut off just past its tap at 1.
+FILTER_SUPPORT = (0.0, 1.0, 2.0, 3.0, 1.0, 1.000001)
 EDGE_OF_SUPPORT = 1e-9  # a tap this near the end of the filter is outside, however it was rounded
 MAX_EXTENT = 2**31 - 1
 
@@ -40,18 +42,26 @@ def whole_plans(shapes: np.ndarray, layout: str) -> np.ndarray:
 
 
 def layout_of(plan: np.ndarray) -> str:
-    return "".join(chr(int(code)) for code in plan[:, LABEL].tolist() if code)
+    return _spelt(tuple(plan[:, LABEL].tolist()))
+
+
+@functools.lru_cache
+def _spelt(codes: tuple[float, ...]) -> str:
+    return "".join(chr(int(code)) for code in codes if code)
 
 
 def shape_of(plan: np.ndarray) -> tuple[int, ...]:
     return tuple(map(int, plan[:, SIZE].tolist()))
 
 
-def mirror(plans: np.ndarray, axis: int, chosen: np.ndarray) -> None:
+@kernel()
+def mirror(plans: Float64Cube, axis: int, chosen: Float64Table) -> None:
     """Reverse an axis of the samples for which the column `chosen` is not zero."""
-    flipped, row = chosen[:, 0] != 0, plans[:, axis]
-    row[:, ORIGIN] += flipped * row[:, SIZE] * row[:, STEP]
-    np.negative(row[:, STEP], out=row[:, STEP], where=flipped)
+    for sample in range(len(plans)):
+        if chosen[sample % len(chosen), 0] != 0:
+            row = plans[sample, axis]
+            row[ORIGIN] += row[SIZE] * row[STEP]
+            row[STEP] = -row[STEP]
 
 
 @inlined

@@ -1,5 +1,7 @@
 """Operators that make plans from shapes, and from other plans."""
 
+import functools
+
 import numpy as np
 
 from feedline.ir.element_type import DataType
@@ -14,6 +16,7 @@ from feedline.storage.batch import shapes_of
 from feedline.storage.tensor_list import TensorList
 
 
+@functools.cache
 def plan_type(rank: int | None) -> TensorType:
     return TensorType(DataType.FLOAT64, PartialShape([rank, plan.FIELD_COUNT]), "")
 
@@ -61,7 +64,7 @@ class Compose(_OnPlans):
     kernels = (plan.compose,)
 
     def run_batch(self, first: TensorList, second: TensorList) -> TensorList:
-        out = np.empty_like(first.as_array())
+        out = np.empty(first.as_array().shape)
         plan.compose(first.as_array(), second.as_array(), out)
         return TensorList._of(out)
 
@@ -73,7 +76,7 @@ class Footprint(_OnPlans):
     kernels = (plan.keep_outputs_whole, plan.cover)
 
     def run_batch(self, source: TensorList, *readers: TensorList) -> TensorList:
-        windows = np.empty_like(source.as_array())
+        windows = np.empty(source.as_array().shape)
         plan.keep_outputs_whole(source.as_array(), windows)
         for number, reader in enumerate(readers):
             plan.cover(reader.as_array(), number > 0, windows)
@@ -87,6 +90,6 @@ class Rebase(_OnPlans):
     kernels = (plan.rebase,)
 
     def run_batch(self, plans: TensorList, windows: TensorList) -> TensorList:
-        out = np.empty_like(plans.as_array())
+        out = np.empty(plans.as_array().shape)
         plan.rebase(plans.as_array(), windows.as_array(), out)
         return TensorList._of(out)
