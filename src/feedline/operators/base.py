@@ -51,6 +51,10 @@ class Operator:
     """The compiled code that it calls, which a backend loads before the first batch."""
     reads_data: ClassVar[bool] = True
     """False if only the shapes of its inputs matter."""
+    takes_frames: ClassVar[bool] = False
+    """Whether a per-sample argument may have a value for each frame."""
+    fuses: ClassVar[bool] = True
+    """False to keep it out of chains, as a backend has a whole step for it."""
     schema: ClassVar[dict[str, Argument]] = {}
 
     context: Context
@@ -149,28 +153,50 @@ class SampleOperator(Operator):
     def by_sample(self) -> bool:
         return True
 
-    def run(self, *inputs: Any) -> np.ndarray | Sample:
-        """One result. A bare array keeps the first input's labels if it keeps its rank."""
+    def run(self, *inputs: Any) -> np.ndarray | Sample | list[np.ndarray | Sample]:
+        """The result, or a list of them for several outputs.
+
+        A bare array keeps the first input's labels if it keeps its rank.
+        """
         raise NotImplementedError
 
     def run_sample(
         self, context: Context, index: int, operands: Sequence[Sample], output: Allocator
     ) -> Sample:
+        return self._results(context, index, operands, output)[0]
+
+    def run_outputs(
+        self, context: Context, index: int, operands: Sequence[Sample], output: Allocator
+    ) -> list[Sample]:
+        if len(self.node.types) == 1:
+            return [self.run_sample(context, index, operands, output)]
+        return self._results(context, index, operands, output)
+
+    def _results(
+        self, context: Context, index: int, operands: Sequence[Sample], output: Allocator
+    ) -> list[Sample]:
         one = self.bind(context, {})
-        one.output, one.sample_index = output, index
+        one.output = lambda shape, dtype: output(context.resources.allowed(shape), dtype)
+        one.sample_index = index
         inputs = operands[: len(self.node.inputs)]
         for name, value in zip(self.node.arguments, operands[len(inputs) :], strict=True):
-            if value.array.dtype.kind == "f" and not np.isfinite(value.array).all():
-                raise ValueError(f"{name!r} must be finite")
-            setattr(one, name, self.schema[name].convert(value.array))
+            setattr(one, name, self.schema[name].convert_sample(value.array))
         try:
-            result = one.run(*inputs)
+            results = one.run(*inputs)
         except SampleError as error:  # its index counts from this sample, not from the batch
             raise ValueError(str(error)) from None
-        if isinstance(result, Sample):
-            return result
-        keeps_labels = inputs and inputs[0].array.ndim == result.ndim
-        return Sample(result, inputs[0].layout if keeps_labels else "")
+        return [_labelled(x, inputs) for x in (results if isinstance(results, list) else [results])]
+
+
+def _labelled(result: np.ndarray | Sample, inputs: Sequence[Sample]) -> Sample:
+    if isinstance(result, Sample):
+        return result
+    keeps_labels = inputs and inputs[0].array.ndim == result.ndim
+    return Sample(result, inputs[0].layout if keeps_labels else "")
+
+
+def is_sequence(layout: str | None) -> bool:
+    return layout is not None and layout.startswith("F")
 
 
 def settled_by(*names: str) -> Callable[[_Method], _Method]:

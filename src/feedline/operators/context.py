@@ -1,5 +1,6 @@
 """What an operator may know about the iteration it runs in."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from feedline.storage.pool import BufferPool
 from feedline.storage.tensor_list import TensorList
 
 DEFAULT_MAX_IMAGE_PIXELS = 1 << 28
+_VALUES_PER_PIXEL = 4
 
 
 class Dataset(NamedTuple):
@@ -40,6 +42,15 @@ class Resources:
     pool: BufferPool = field(default_factory=BufferPool)
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
     index: EntropyIndex = field(default_factory=EntropyIndex)
+
+    def allowed(self, shape: Sequence[int]) -> Sequence[int]:
+        """The shape of a sample that is about to be allocated, unless it is past the limit."""
+        limit = _VALUES_PER_PIXEL * max(self.max_image_pixels, DEFAULT_MAX_IMAGE_PIXELS)
+        if math.prod(filter(None, shape)) > limit:
+            raise ValueError(
+                f"an output of shape {list(shape)} is past the limit of {limit} values"
+            )
+        return shape
 
 
 class Context(NamedTuple):

@@ -15,10 +15,9 @@ def evaluate(
     operator: Operator, context: Context, operands: Sequence[TensorList]
 ) -> Sequence[TensorList]:
     if isinstance(operator, SampleOperator) and operator.by_sample:
-        results = [_one_sample(operator, context, operands, i) for i in range(context.tick.size)]
-        arrays = [np.asarray(each.array, order="C") for each in results]
-        require_one_rank(arrays)
-        return [TensorList._of(arrays, results[0].layout)]
+        return as_batches(
+            [_one_sample(operator, context, operands, i) for i in range(context.tick.size)]
+        )
     return evaluate_batch(operator, context, operands)
 
 
@@ -30,6 +29,16 @@ def evaluate_batch(
     fed = dict(zip(node.arguments, operands[count:], strict=True)) if node.arguments else {}
     results = operator.bind(context, fed).run_batch(*operands[:count])
     return (results,) if isinstance(results, TensorList) else results
+
+
+def as_batches(rows: Sequence[Sequence[Sample]]) -> list[TensorList]:
+    """From each sample's results to each output's batch."""
+    batches = []
+    for column in zip(*rows, strict=True):
+        arrays = [np.asarray(each.array, order="C") for each in column]
+        require_one_rank(arrays)
+        batches.append(TensorList._of(arrays, column[0].layout))
+    return batches
 
 
 def require_type(declared: TensorType, batch: TensorList) -> None:
@@ -55,9 +64,9 @@ def require_one_rank(arrays: Sequence[np.ndarray]) -> None:
 
 def _one_sample(
     operator: SampleOperator, context: Context, operands: Sequence[TensorList], index: int
-) -> Sample:
+) -> list[Sample]:
     samples = [Sample(batch.at(index), batch.layout()) for batch in operands]
     try:
-        return operator.run_sample(context, index, samples, np.empty)
+        return operator.run_outputs(context, index, samples, np.empty)
     except ValueError as error:
         raise SampleError(index, str(error)) from None

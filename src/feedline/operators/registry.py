@@ -10,7 +10,7 @@ from feedline import operators
 from feedline.ir.errors import ArgumentError, suggest
 from feedline.ir.graph import Node, Value
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import Operator, citing
+from feedline.operators.base import Operator, citing, is_sequence
 from feedline.operators.schema import REQUIRED
 
 _Class = TypeVar("_Class", bound=type[Operator])
@@ -74,7 +74,9 @@ def typed(node: Node) -> Node:
     operator = operator_of(node)
     with citing(node):
         for name, value in node.arguments.items():
-            shape = value.type.shape
+            shape, layout = value.type.shape, value.type.layout
+            if operator.takes_frames and (layout is None or is_sequence(layout)):
+                continue
             if not operator.schema[name].is_list and shape.is_static and shape.max_size != 1:
                 raise ValueError(f"{name!r} needs one value for each sample, not a {value.type}")
         inferred = operator.infer(*(value.type for value in node.inputs))

@@ -80,6 +80,16 @@ class Argument:
             raise ValueError(f"{self.name!r} must be at least {self.minimum}, not {min(items)}")
         return items if self.is_list else items[0]
 
+    def convert_sample(self, array: np.ndarray) -> Any:
+        """The same for one sample of another node. It runs for every sample, so it is direct."""
+        values = array.ravel().tolist()
+        if array.dtype.kind == "f" and not all(map(math.isfinite, values)):
+            raise ValueError(f"{self.name!r} must be finite")
+        fits = values and (self.is_list or len(values) == 1) and type(values[0]) is self.kind
+        if fits and not self.choices and (self.minimum is None or min(values) >= self.minimum):
+            return tuple(values) if self.is_list else values[0]
+        return self.convert(array)
+
     def _read_member(self, value: Any) -> enum.Enum:
         return value if isinstance(value, self.kind) else self.kind(operator.index(value))
 

@@ -19,7 +19,8 @@ def fuse_steps(graph: Graph) -> Graph:
     root_of: dict[Node | None, Node] = {}
     groups: dict[Node, list[Node]] = defaultdict(list)
     for node in reversed(graph.nodes):
-        if len(node.types) == 1 and operator_of(node).by_sample:
+        operator = operator_of(node)
+        if len(node.types) == 1 and operator.by_sample and operator.fuses:
             readers = users[Value(node)]
             roots = {root_of.get(reader) for reader in readers}
             root = roots.pop() if len(roots) == 1 else None

@@ -5,20 +5,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from feedline.backends.cpu.axis_filter import CompiledSampler
 from feedline.backends.cpu.memory_plan import plan_memory
+from feedline.backends.cpu.tuning import best_operator
 from feedline.backends.step import Step, Work, Workspace, blame, for_each
 from feedline.ir.errors import SampleError
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import Allocator, Sample, SampleOperator
 from feedline.operators.context import Context
 from feedline.operators.evaluation import require_one_rank
-from feedline.operators.registry import operator_class
 from feedline.operators.structure.fused import body_of
 from feedline.storage.pool import BufferPool
 from feedline.storage.tensor_list import TensorList
-
-_TUNED: dict[str, type[SampleOperator]] = {"sample": CompiledSampler}
 
 
 class ChainStep(Step):
@@ -30,7 +27,7 @@ class ChainStep(Step):
         self._offsets, self.planned_bytes = plan_memory(self.body)
         self._parameters = [each for each in self.body.nodes if each.op == "parameter"]
         self._operators = [
-            cast(SampleOperator, (_TUNED.get(each.op) or operator_class(each.op))(each))
+            cast(SampleOperator, best_operator(each))
             for each in self.body.nodes
             if each.op != "parameter"
         ]

@@ -7,11 +7,13 @@ from feedline.backends.cpu.chain import ChainStep
 from feedline.backends.cpu.file_reading import FileStep
 from feedline.backends.cpu.headers import HeaderStep
 from feedline.backends.cpu.image_path import ImagePathStep
+from feedline.backends.cpu.several_outputs import SeveralOutputsStep
+from feedline.backends.cpu.tuning import best_operator, own_step
 from feedline.backends.step import Step
 from feedline.ir.graph import Node
+from feedline.operators.base import SampleOperator
 from feedline.operators.context import Context
 from feedline.operators.evaluation import evaluate_batch
-from feedline.operators.registry import operator_of
 from feedline.operators.structure.fused import members_of
 from feedline.passes.fuse_steps import on_image_path
 from feedline.storage.tensor_list import TensorList
@@ -20,7 +22,7 @@ from feedline.storage.tensor_list import TensorList
 class _BatchStep(Step):
     def __init__(self, node: Node) -> None:
         self.node = node
-        self.operator = self._operator = operator_of(node)
+        self.operator = self._operator = best_operator(node)
         self._operator.open()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Sequence[TensorList]:
@@ -34,6 +36,11 @@ def step_for(node: Node) -> Step:
         return HeaderStep(node)
     if on_image_path(members_of(node)[0]):
         return ImagePathStep(node)
-    if node.op == "fused" or operator_of(node).by_sample:
+    if step := own_step(node):
+        return step
+    operator = best_operator(node)
+    if isinstance(operator, SampleOperator) and operator.by_sample and len(node.types) > 1:
+        return SeveralOutputsStep(operator)
+    if node.op == "fused" or operator.by_sample:
         return ChainStep(node)
     return _BatchStep(node)

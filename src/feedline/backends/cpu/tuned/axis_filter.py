@@ -3,6 +3,7 @@
 import numpy as np
 
 from feedline.backends.cpu.taps import fill_taps, tap_count
+from feedline.backends.cpu.tuning import tuned_operator
 from feedline.native.jit import Float32Cube, Float32s, Float64s, Int32s, kernel
 from feedline.operators.sampling import plan
 from feedline.operators.sampling.sample import Sampler
@@ -26,6 +27,7 @@ def filter_middle_axis(
                         total[inner] += weight * line[inner]
 
 
+@tuned_operator("sample")
 class CompiledSampler(Sampler):
     """Takes the element types that float32 holds exactly."""
 

@@ -1,0 +1,1 @@
+"""Every operator beside DALI's, on a typical input."""

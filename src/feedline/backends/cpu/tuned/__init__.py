@@ -1,0 +1,1 @@
+"""Tuned forms of single operators. Each registers itself through `tuning`."""
