@@ -2,7 +2,8 @@
 
 from typing import NoReturn as _NoReturn
 
-from feedline import fn, ir, ops, pipeline, tensors, types
+from feedline import fn, ir, math, ops, pipeline, tensors, types
+from feedline.frontend.indexing import newaxis
 from feedline.ir.errors import ArgumentError, PipelineError
 from feedline.pipeline import Pipeline, pipeline_def
 
@@ -13,6 +14,8 @@ __all__ = [
     "PipelineError",
     "fn",
     "ir",
+    "math",
+    "newaxis",
     "ops",
     "pipeline",
     "pipeline_def",
@@ -20,7 +23,7 @@ __all__ = [
     "types",
 ]
 
-_UNSUPPORTED = ("auto_aug", "math", "newaxis", "tfrecord")
+_UNSUPPORTED = ("auto_aug", "tfrecord")
 
 
 def __getattr__(name: str) -> _NoReturn:

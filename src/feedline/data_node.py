@@ -1,11 +1,12 @@
 """The handle that operators take and give while a pipeline is being defined."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
 from feedline.frontend.constants import constant_value
+from feedline.frontend.indexing import written_index
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import Origin
 from feedline.ir.graph import Node, Value
@@ -14,14 +15,19 @@ from feedline.operators.registry import checked
 __all__ = ["DataNode"]
 
 
+def _applied(op: str, title: str, operands: Sequence[Any], /, **attributes: Any) -> "DataNode":
+    """An operator's result, on the GPU if any operand is. Errors call the operator `title`."""
+    origin = Origin.here(title)
+    nodes = [_as_node(each, origin) for each in operands]
+    device = "gpu" if any(each.device == "gpu" for each in nodes) else "cpu"
+    inputs = tuple(each._value for each in nodes)
+    return DataNode(Value(checked(Node(op, inputs, attributes, device=device, origin=origin))))
+
+
 def _arithmetic(function: str, reflected: bool = False) -> Callable[..., "DataNode"]:
     def method(*operands: Any) -> "DataNode":
-        origin = Origin.here(f"the operator {function}")
-        nodes = [_as_node(each, origin) for each in (operands[::-1] if reflected else operands)]
-        device = "gpu" if any(each.device == "gpu" for each in nodes) else "cpu"
-        inputs = tuple(each._value for each in nodes)
-        node = Node("arithmetic", inputs, {"function": function}, device=device, origin=origin)
-        return DataNode(Value(checked(node)))
+        ordered = operands[::-1] if reflected else operands
+        return _applied("arithmetic", f"the operator {function}", ordered, function=function)
 
     return method
 
@@ -80,10 +86,10 @@ class DataNode:
             "use `&`, `|` and `~`, or pass it as a per-sample argument"
         )
 
-    def __getitem__(self, index: Any) -> NoReturn:
-        raise TypeError(
-            "subscripts on a node are not supported; `fn.crop` takes a window of an image"
-        )
+    def __getitem__(self, index: Any) -> "DataNode":
+        """Index each sample with integers, slices, `...` and `newaxis`. A number may be a node."""
+        entries, nodes = written_index(index, DataNode)
+        return _applied("subscript", "indexing", [self, *nodes], entries=entries)
 
     __iter__ = None  # or unpacking would try subscripts
 

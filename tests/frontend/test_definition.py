@@ -153,10 +153,10 @@ def test_a_mistake_in_an_operator_object_cites_where_it_was_made():
 @pytest.mark.parametrize(
     ("use", "reason"),
     [
-        (lambda: image()[0], "not supported"),
+        (lambda: image()[[0, 1]], "must be an integer or a node"),
         (lambda: 1 if image() else 2, "not supported"),
         (lambda: [*image()], "iterable"),
-        (lambda: feedline.math, "not supported"),
+        (lambda: feedline.tfrecord, "not supported"),
         (lambda: Pipeline().checkpoint(), "not supported"),
         (lambda: fn.decoders.imgae, "Did you mean 'image'"),
         (lambda: Pipeline(1).build(), "no outputs"),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.registry import derive, operator_class
+from feedline.operators.tensor.view import View
 
 
 def insert_copies(graph: Graph) -> Graph:
@@ -31,11 +32,20 @@ def insert_copies(graph: Graph) -> Graph:
     handed_out: set[Value] = set()
     for value, device in zip(graph.outputs, graph.output_devices, strict=True):
         # The user may write to an output, so it shares memory with nothing that is used again.
-        attributes = value.node.attributes
-        shared = value in handed_out or any(map(attributes.get, ("no_copy", "repeat_last")))
-        handed_out.add(value)
+        owner = _owner_of_memory(value)
+        attributes = owner.node.attributes
+        shared = owner in handed_out or any(map(attributes.get, ("no_copy", "repeat_last")))
+        handed_out.add(owner)
         there = on(device, value)
         outputs.append(derive(value.node, "make_contiguous", there, device=device, always=shared))
     known = set(graph.nodes)
     added = [node for node in Graph.of(outputs).nodes if node not in known]
     return Graph((*graph.nodes, *added), tuple(outputs), graph.output_devices)
+
+
+def _owner_of_memory(value: Value) -> Value:
+    while value.node.op in ("upload", "download") or issubclass(
+        operator_class(value.node.op), View
+    ):
+        value = value.node.inputs[0]
+    return value

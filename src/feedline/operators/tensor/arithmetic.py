@@ -1,4 +1,4 @@
-"""Python's operators on nodes, with C's integer rules and DALI's type promotion."""
+"""Python's operators and `math` on nodes, with C's integer rules and DALI's type promotion."""
 
 import functools
 from collections.abc import Callable
@@ -47,6 +47,17 @@ def _power(base: np.ndarray, exponent: np.ndarray, out: np.ndarray, **options: A
     np.copyto(out, 0, where=exponent < 0)
 
 
+def _inverse_root(values: np.ndarray, out: np.ndarray, **options: Any) -> None:
+    np.reciprocal(np.sqrt(values, out=out, **options), out=out)
+
+
+def _clamp(
+    values: np.ndarray, low: np.ndarray, high: np.ndarray, out: np.ndarray, **options: Any
+) -> None:
+    np.minimum(np.maximum(values, low, out=out, **options), high, out=out, **options)
+
+
+_CIRCULAR_AND_HYPERBOLIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _COMPARISONS: dict[str, np.ufunc] = {
     "==": np.equal,
     "!=": np.not_equal,
@@ -55,12 +66,22 @@ _COMPARISONS: dict[str, np.ufunc] = {
     ">": np.greater,
     ">=": np.greater_equal,
 }
+# These take one operand. Like `_REAL_OF_TWO`, they make float32 of integers.
+_REAL_OF_ONE: dict[str, Callable[..., Any]] = {
+    "fabs": np.absolute,
+    "rsqrt": _inverse_root,
+    **{name: getattr(np, name) for name in ("floor", "ceil", "sqrt", "cbrt")},
+    **{name: getattr(np, name) for name in ("exp", "log", "log2", "log10")},
+    **{name: getattr(np, name) for name in _CIRCULAR_AND_HYPERBOLIC},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in _CIRCULAR_AND_HYPERBOLIC},
+}
+_REAL_OF_TWO: dict[str, np.ufunc] = {"/": np.divide, "fpow": np.power, "atan2": np.arctan2}
+_REAL = _REAL_OF_ONE | _REAL_OF_TWO
 # Each function, with the kinds of promoted type that it takes.
 _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "+": (np.add, "iuf"),
     "-": (np.subtract, "iuf"),
     "*": (np.multiply, "biuf"),
-    "/": (np.divide, "iuf"),
     "//": (_quotient, "iuf"),
     "%": (_remainder, "iuf"),
     "**": (_power, "iuf"),
@@ -72,18 +93,22 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "negate": (np.negative, "iuf"),
     "abs": (np.absolute, "iuf"),
     "invert": (np.invert, "biu"),
+    "min": (np.minimum, "biuf"),
+    "max": (np.maximum, "biuf"),
+    "clamp": (_clamp, "biuf"),
+    **{name: (function, "iuf") for name, function in _REAL.items()},
 }
-_UNARY = ("negate", "abs", "invert")
+_OPERAND_COUNTS = dict.fromkeys(["negate", "abs", "invert", *_REAL_OF_ONE], 1) | {"clamp": 3}
 
 
 @register("arithmetic", public=False)
 class Arithmetic(Elementwise):
-    arity = (1, 2)
+    arity = (1, 3)
 
     function: str = argument(REQUIRED, "The operation.", choices=[*_FUNCTIONS, *_COMPARISONS])
 
     def check(self) -> None:
-        if len(self.node.inputs) != (1 if self.function in _UNARY else 2):
+        if len(self.node.inputs) != _OPERAND_COUNTS.get(self.function, 2):
             raise ValueError(f"{self.function} has the wrong number of operands")
 
     def result_type(self, *elements: DataType | None) -> DataType | None:
@@ -97,7 +122,8 @@ class Arithmetic(Elementwise):
         joint = functools.reduce(promote, known)
         if joint.kind not in _FUNCTIONS[self.function][1]:
             raise ValueError(f"{self.function} does not take {' and '.join(map(str, known))}")
-        return DataType.FLOAT if self.function == "/" and joint.kind != "f" else DataType.of(joint)
+        becomes_real = self.function in _REAL and joint.kind != "f"
+        return DataType.FLOAT if becomes_real else DataType.of(joint)
 
     def compute(self, out: np.ndarray, *arrays: np.ndarray) -> None:
         with np.errstate(all="ignore"):

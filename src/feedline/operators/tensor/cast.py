@@ -1,9 +1,13 @@
 import numpy as np
 
 from feedline.ir.element_type import DataType
+from feedline.ir.graph import Value
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Sample
 from feedline.operators.conversion import convert
-from feedline.operators.registry import register
+from feedline.operators.registry import derive, register
 from feedline.operators.schema import REQUIRED, argument
+from feedline.operators.tensor.batchwise import Stackable
 from feedline.operators.tensor.elementwise import Elementwise
 
 
@@ -18,3 +22,21 @@ class Cast(Elementwise):
 
     def compute(self, out: np.ndarray, values: np.ndarray) -> None:
         convert(values, out)
+
+
+@register("cast_like")
+class CastLike(Stackable):
+    """Cast the first input to the element type of the second."""
+
+    arity = (2, 2)
+
+    def infer(self, data: TensorType, like: TensorType) -> TensorType:
+        return TensorType(like.dtype, data.shape, data.layout)
+
+    def lower(self) -> Value | None:
+        data, like = self.node.inputs
+        return derive(self.node, "cast", data, dtype=like.type.dtype) if like.type.dtype else None
+
+    def run(self, data: Sample, like: Sample) -> Sample:
+        out = self.output(self.shape_of(data), like.array.dtype)
+        return Sample(convert(data.array, out), data.layout)

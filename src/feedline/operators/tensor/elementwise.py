@@ -10,13 +10,8 @@ from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Sample, SampleOperator
+from feedline.operators.tensor.batchwise import is_tiny
 from feedline.storage.tensor_list import TensorList
-
-_TINY_SIZE = 64  # up to here, one NumPy call for the batch beats one for each sample
-
-
-def is_tiny(kind: TensorType) -> bool:
-    return kind.shape.is_static and (kind.shape.max_size or 0) <= _TINY_SIZE
 
 
 class Elementwise(SampleOperator):

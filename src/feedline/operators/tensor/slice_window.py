@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from feedline.ir.dimension import Dimension, DimensionLike
+from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import require, table_of
 from feedline.operators.conversion import round_half_away
@@ -15,6 +16,7 @@ from feedline.storage.tensor_list import TensorList
 
 _STARTS = ("start", "rel_start")
 _ENDS = ("end", "rel_end", "shape", "rel_shape")
+_FARTHEST = 2.0**52  # float64 counts exactly up to here
 
 
 class SliceWindow(Geometric):
@@ -30,6 +32,12 @@ class SliceWindow(Geometric):
     rel_shape: PerSample[Floats | None] = argument(None, "The same, as shares.", minimum=0)
     normalized_anchor: bool = argument(True, "Whether a float start input holds shares.")
     normalized_shape: bool = argument(True, "Whether a float shape input holds shares.")
+
+    out_of_bounds_policy = "error"
+
+    @property
+    def reaches_outside(self) -> bool:
+        return self.out_of_bounds_policy not in ("error", "trim_to_shape")
 
     def sliced_axes(self, layout: str) -> str:
         """The leading labels that a window can cut. Negative axes count back from their end."""
@@ -47,17 +55,23 @@ class SliceWindow(Geometric):
 
     def extents(self, image: TensorType) -> Mapping[str, DimensionLike]:
         layout = self.sliced_axes(image.layout or "")
-        axes = self._axes(layout)[0].tolist() if self.known("axes") else range(len(layout))
-        changed: dict[str, DimensionLike] = {
-            layout[axis]: Dimension(0, image.shape[axis].max_length or -1) for axis in axes
+        return {layout[axis]: x for axis, x in self.window_extents(image.shape, layout).items()}
+
+    def window_extents(self, shape: PartialShape, layout: str) -> dict[int, DimensionLike]:
+        """What is known of the extents that change, by axis."""
+        axes = self.axis_table(layout)[0].tolist() if self.known("axes") else range(len(layout))
+        changed: dict[int, DimensionLike] = {
+            axis: Dimension(0, -1 if self.reaches_outside else shape[axis].max_length or -1)
+            for axis in axes
         }
-        if self.known("axes", "shape") and self.shape is not None and not self.given("rel_start"):
+        is_exact = not self.given("rel_start") and self.out_of_bounds_policy != "trim_to_shape"
+        if self.known("axes", "shape") and self.shape is not None and is_exact:
             sizes = self._named("shape", len(axes))[0]
-            changed |= {layout[axis]: int(size) for axis, size in zip(axes, sizes, strict=True)}
+            changed |= {axis: int(size) for axis, size in zip(axes, sizes, strict=True)}
         return changed
 
     def plan(self, plans: np.ndarray, layout: str, *inputs: TensorList) -> None:
-        chosen = np.arange(len(plans))[:, np.newaxis], self._axes(self.sliced_axes(layout))
+        chosen = np.arange(len(plans))[:, np.newaxis], self.axis_table(self.sliced_axes(layout))
         extent = plans[..., HIGH][chosen]
         with np.errstate(all="ignore"):  # infinities become NaN, which is outside any bounds
             start, end = self._input_ends(extent, *inputs) if inputs else self._named_ends(extent)
@@ -71,10 +85,14 @@ class SliceWindow(Geometric):
             named = " and ".join(map(repr, filter(self.given, _STARTS + _ENDS))) or "the inputs"
             return f"the slice ({spans}) from {named} is outside the bounds of the input"
 
-        require((start >= 0) & (start <= end) & (end <= extent), outside)
+        require((start > -_FARTHEST) & (start <= end) & (end < _FARTHEST), outside)
+        if self.out_of_bounds_policy == "trim_to_shape":
+            start, end = start.clip(0, extent), end.clip(0, extent)
+        elif not self.reaches_outside:
+            require((start >= 0) & (end <= extent), outside)
         plans[..., ORIGIN][chosen], plans[..., SIZE][chosen] = start, end - start
 
-    def _axes(self, layout: str) -> np.ndarray:
+    def axis_table(self, layout: str) -> np.ndarray:
         rank = len(layout)
         if self.given("axes"):
             axes = self.column("axes")

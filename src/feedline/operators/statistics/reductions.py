@@ -1,0 +1,156 @@
+"""Sums, extremes and moments along chosen axes."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from feedline.ir.dimension import Dimension
+from feedline.ir.element_type import DataType
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Sample
+from feedline.operators.conversion import convert
+from feedline.operators.registry import register
+from feedline.operators.schema import Ints, argument
+from feedline.operators.statistics.folding import count_along, fold, total, total_of_squares
+from feedline.operators.tensor.axes import OnAxes, without
+from feedline.operators.tensor.batchwise import Stackable
+
+_WIDEST = {"b": DataType.UINT64, "u": DataType.UINT64, "i": DataType.INT64}
+
+
+class Reduction(Stackable, OnAxes):
+    keep_dims: bool = argument(False, "Whether the reduced axes stay, with extent 1.")
+
+    def result_type(self, element: DataType | None) -> DataType | None:
+        return element
+
+    def reduced(self, values: np.ndarray, axes: Ints, *others: Any) -> np.ndarray:
+        """The result, in any element type and any shape of the right size."""
+        raise NotImplementedError
+
+    def infer(self, data: TensorType, *_: TensorType) -> TensorType:
+        dtype, axes = self.result_type(data.dtype), self.known_axes(data)
+        if axes is None:
+            if self.keep_dims or self.given("axes") or self.given("axis_names"):
+                return TensorType(dtype)
+            return TensorType(dtype, PartialShape([]), "")
+        shape = PartialShape(self._remaining(data.shape, axes, Dimension(1)))
+        layout = data.layout and self._labels(data.layout, axes)
+        return TensorType(dtype, shape, layout if shape.rank else "")
+
+    def run(self, data: Sample, *others: Sample) -> Sample:
+        shape, values = self.shape_of(data), data.array
+        axes = self.chosen_axes(len(shape), data.layout)
+        out = self.output(self._remaining(shape, axes, 1), self.element_for(values))
+        with np.errstate(all="ignore"):
+            result = self.reduced(values, tuple(x + self.batch_axes for x in axes), *others)
+        return Sample(convert(np.reshape(result, out.shape), out), self._labels(data.layout, axes))
+
+    def element_for(self, values: np.ndarray) -> np.dtype[Any]:
+        return (self.result_type(DataType.of(values.dtype)) or DataType.NO_TYPE).numpy
+
+    def _remaining(self, extents: Any, axes: Ints, one: Any) -> list[Any]:
+        if self.keep_dims:
+            return [one if axis in axes else extent for axis, extent in enumerate(extents)]
+        return without(extents, axes)
+
+    def _labels(self, layout: str, axes: Ints) -> str:
+        return layout if self.keep_dims else "".join(without(layout, axes))
+
+
+class _Extreme(Reduction):
+    function: ClassVar[np.ufunc]
+
+    def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
+        if count_along(values, axes) == 0:
+            raise ValueError("there is no element to choose, as the input is empty")
+        return fold(self.function, values, axes, values.dtype)
+
+
+@register("reductions.min")
+class Min(_Extreme):
+    """The least element along the axes."""
+
+    function = np.minimum
+
+
+@register("reductions.max")
+class Max(_Extreme):
+    """The greatest element along the axes."""
+
+    function = np.maximum
+
+
+@register("reductions.sum")
+class Sum(Reduction):
+    """The sum along the axes."""
+
+    dtype: DataType | None = argument(None, "The type to add in. Integers widen to 64 bits.")
+
+    def result_type(self, element: DataType | None) -> DataType | None:
+        return self.dtype or (element and _WIDEST.get(element.numpy.kind, element))
+
+    def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
+        element = self.element_for(values)
+        return total(values, axes) if element.kind == "f" else fold(np.add, values, axes, element)
+
+
+@register("reductions.mean")
+class Mean(Reduction):
+    """The mean along the axes."""
+
+    dtype: DataType = argument(DataType.FLOAT, "The output's element type.")
+
+    def result_type(self, element: DataType | None) -> DataType:
+        return self.dtype
+
+    def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
+        return total(values, axes) / count_along(values, axes)
+
+
+@register("reductions.mean_square")
+class MeanSquare(Mean):
+    """The mean of the squares along the axes."""
+
+    def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
+        squares = np.square(values, dtype=np.promote_types(values.dtype, np.float32))
+        return super().reduced(squares, axes)
+
+
+@register("reductions.rms")
+class RootMeanSquare(MeanSquare):
+    """The root of the mean of the squares along the axes."""
+
+    def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
+        return np.sqrt(super().reduced(values, axes))
+
+
+@register("reductions.variance")
+class Variance(Reduction):
+    """The variance along the axes, about the mean that the second input has."""
+
+    arity = (2, 2)
+
+    ddof: int = argument(0, "How much less than the number of elements the divisor is.", minimum=0)
+
+    def result_type(self, element: DataType | None) -> DataType:
+        return DataType.FLOAT
+
+    def reduced(self, values: np.ndarray, axes: Ints, *others: Any) -> np.ndarray:
+        (mean,) = others
+        kept = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
+        found, needed = self.shape_of(mean), kept[self.batch_axes :]
+        if [x for x in found if x != 1] != [x for x in needed if x != 1]:
+            raise ValueError(f"the mean has the shape {list(found)}, but 'axes' leaves {needed}")
+        squares = total_of_squares(values, mean.array.reshape(kept), axes)
+        divisor = count_along(values, axes) - self.ddof
+        return squares / divisor if divisor > 0 else np.zeros_like(squares)
+
+
+@register("reductions.std_dev")
+class StandardDeviation(Variance):
+    """The standard deviation along the axes, about the mean that the second input has."""
+
+    def reduced(self, values: np.ndarray, axes: Ints, *others: Any) -> np.ndarray:
+        return np.sqrt(super().reduced(values, axes, *others))
