@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from feedline.frontend.branching.scope import note_home
 from feedline.frontend.constants import constant_value
 from feedline.frontend.indexing import written_index
 from feedline.ir.element_type import DataType
@@ -40,6 +41,7 @@ class DataNode:
     def __init__(self, value: Value, device: str | None = None) -> None:
         self._value = value
         self.device = device or value.device
+        note_home(value.node)
 
     @property
     def name(self) -> str | None:
@@ -82,8 +84,9 @@ class DataNode:
 
     def __bool__(self) -> NoReturn:
         raise TypeError(
-            "conditionals are not supported: a node can't decide an `if`, `and`, `or` or `not`; "
-            "use `&`, `|` and `~`, or pass it as a per-sample argument"
+            "a node can decide only an `if`, `and`, `or` or `not`, under "
+            "`pipeline_def(enable_conditionals=True)`, in a function that is called from there, "
+            "whose source can be read, and that is no generator and has no `do_not_convert`"
         )
 
     def __getitem__(self, index: Any) -> "DataNode":

@@ -15,6 +15,7 @@ OPERATORS = {
     "experimental.decoders.image_slice": "decoders.image_slice",
     "experimental.decoders.image_random_crop": "decoders.image_random_crop",
     "experimental.peek_image_shape": "peek_image_shape",
+    "experimental.inflate": "decoders.inflate",
     "experimental.remap": "remap",
     "experimental.resize": "resize",
     "experimental.tensor_resize": "tensor_resize",
