@@ -1,5 +1,6 @@
 """Fills `fn` and `ops` from the registry."""
 
+import functools
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -9,19 +10,40 @@ from feedline.frontend.spellings import OPERATORS
 from feedline.ir.errors import suggest
 from feedline.operators.registry import public_operators
 
+_IRREGULAR_CLASSES = {
+    "bbox_paste": "BBoxPaste",
+    "bbox_rotate": "BBoxRotate",
+    "random_bbox_crop": "RandomBBoxCrop",
+    "random_object_bbox": "RandomObjectBBox",
+    "roi_random_crop": "ROIRandomCrop",
+    "rms": "RMS",
+}
+_styles: dict[str, tuple[Callable[[str], str], Callable[[str], Any]]] = {}
+
+
+def class_name(name: str) -> str:
+    return _IRREGULAR_CLASSES.get(name) or name.title().replace("_", "")
+
 
 def populate(root: str, spell: Callable[[str], str], make: Callable[[str], Any]) -> None:
     """Put `make(op)` in the module `root`, or a submodule of it, under each name of each op."""
-    made = {op: make(op) for op in public_operators()}
-    for path, op in [*((op, op) for op in made), *OPERATORS.items()]:
-        *packages, name = path.split(".")
-        module = sys.modules[root]
-        for package in packages:
-            module = _submodule(module, package)
-        setattr(module, spell(name), made[op])
-        if path == op:
-            made[op].__module__ = module.__name__
-            made[op].__name__ = made[op].__qualname__ = spell(name)
+    _styles[root] = spell, make
+    made = {op: expose(root, op) for op in public_operators()}
+    for path, op in OPERATORS.items():
+        setattr(*_place(root, path), made[op])
+
+
+def expose(root: str, op: str) -> Any:
+    module, name = _place(root, op)
+    made = _styles[root][1](op)
+    made.__module__, made.__name__, made.__qualname__ = module.__name__, name, name
+    setattr(module, name, made)
+    return made
+
+
+def _place(root: str, path: str) -> tuple[ModuleType, str]:
+    *packages, name = path.split(".")
+    return functools.reduce(_submodule, packages, sys.modules[root]), _styles[root][0](name)
 
 
 def no_such_operator(module: str, name: str) -> NoReturn:

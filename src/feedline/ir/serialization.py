@@ -125,6 +125,9 @@ def _encode(node: Node, name: str, value: Any) -> Any:
             "give the node a name and use `feed_input`"
         )
         raise PipelineError(node.origin.cite(problem))
+    if callable(value):
+        problem = f"a pipeline whose {name!r} is a Python callable can't be serialized"
+        raise PipelineError(node.origin.cite(problem))
     if isinstance(value, tuple):
         return [_encode(node, name, item) for item in value]
     if isinstance(value, np.ndarray):

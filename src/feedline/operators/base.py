@@ -53,6 +53,8 @@ class Operator:
     """False if only the shapes of its inputs matter."""
     takes_frames: ClassVar[bool] = False
     """Whether a per-sample argument may have a value for each frame."""
+    in_order: ClassVar[bool] = False
+    """Whether it must see one iteration at a time, and in order."""
     fuses: ClassVar[bool] = True
     """False to keep it out of chains, as a backend has a whole step for it."""
     schema: ClassVar[dict[str, Argument]] = {}

@@ -32,6 +32,10 @@ def register(name: str, *, public: bool = True) -> Callable[[_Class], _Class]:
     return add
 
 
+def unregister(name: str) -> None:
+    del _OPERATORS[name], _PUBLIC[name]
+
+
 @functools.cache
 def _import_all() -> None:
     for module in pkgutil.walk_packages(operators.__path__, f"{operators.__name__}."):

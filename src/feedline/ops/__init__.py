@@ -4,14 +4,18 @@ from typing import Any as _Any
 
 from feedline.frontend import namespaces as _namespaces
 from feedline.frontend import operator_classes as _classes
+from feedline.frontend import user_functions as _functions
 from feedline.frontend.operator_classes import Compose as Compose
 from feedline.frontend.operator_classes import ExternalSource as ExternalSource
+
+PythonFunction = _functions.object_form("PythonFunction", _functions.python_function)
+DLTensorPythonFunction = _functions.object_form(
+    "DLTensorPythonFunction", _functions.dl_tensor_python_function
+)
 
 
 def __getattr__(name: str) -> _Any:
     _namespaces.no_such_operator(__name__, name)
 
 
-_namespaces.populate(
-    __name__, lambda name: name.title().replace("_", ""), _classes.operator_object_class
-)
+_namespaces.populate(__name__, _namespaces.class_name, _classes.operator_object_class)

@@ -55,7 +55,8 @@ class Executor:
         self._set_up = 0  # how many items `Setup` has been called for
         self._sources_ended = False
         self._reported_end = False
-        self.workers = Workers(threads)
+        in_order = any(step.operator and step.operator.in_order for step in program.steps)
+        self.workers = Workers(threads, in_order)
         self._release = weakref.finalize(self, _release, self.workers, resources)
 
     @property

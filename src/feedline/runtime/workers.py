@@ -58,7 +58,8 @@ class Job:
 
 
 class Workers:
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, one_at_a_time: bool = False) -> None:
+        self._one_at_a_time = one_at_a_time
         self._jobs: list[Job] = []
         self._seating = threading.Lock()
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
@@ -146,7 +147,7 @@ class Workers:
 
     def _take_a_seat(self) -> Job | None:
         with self._seating:
-            for job in self._jobs:
+            for job in self._jobs[:1] if self._one_at_a_time else self._jobs:
                 if job.free_seats:
                     job.free_seats -= 1
                     job.busy_seats += 1

@@ -7,7 +7,9 @@ if importlib.util.find_spec("torch") is None:
         "feedline.plugin.pytorch needs PyTorch: pip install torch", name="torch"
     )
 
+from feedline.frontend.user_functions import object_form as _object_form
 from feedline.plugin.base_iterator import LastBatchPolicy
+from feedline.plugin.pytorch import fn
 from feedline.plugin.pytorch._iterators import (
     DALIClassificationIterator,
     DALIGenericIterator,
@@ -15,11 +17,15 @@ from feedline.plugin.pytorch._iterators import (
 )
 from feedline.plugin.pytorch._tensors import feed_ndarray, to_torch_type
 
+TorchPythonFunction = _object_form("TorchPythonFunction", fn.torch_python_function)
+
 __all__ = [
     "DALIClassificationIterator",
     "DALIGenericIterator",
     "DALIRaggedIterator",
     "LastBatchPolicy",
+    "TorchPythonFunction",
     "feed_ndarray",
+    "fn",
     "to_torch_type",
 ]
