@@ -1,0 +1,1 @@
+"""Affine matrices, and the points that they move."""

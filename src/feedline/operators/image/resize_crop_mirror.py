@@ -1,0 +1,48 @@
+from collections.abc import Mapping
+
+import numpy as np
+
+from feedline.ir.dimension import DimensionLike
+from feedline.ir.graph import Value
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.image.crop_window import CropWindow
+from feedline.operators.image.resize import ImageResizing
+from feedline.operators.sampling import plan
+from feedline.operators.sampling.geometric import register_geometric
+from feedline.operators.schema import PerSample, argument
+
+
+@register_geometric("resize_crop_mirror")
+class ResizeCropMirror(ImageResizing, CropWindow):
+    """Resize, cut a window out of the result and mirror it. Only the window is computed."""
+
+    kernels = (*ImageResizing.kernels, *CropWindow.kernels, plan.mirror, plan.compose)
+    assumed_layouts = ImageResizing.assumed_layouts
+
+    mirror: PerSample[int] = argument(
+        0, "A sum of 1 for left to right, 2 for top to bottom and 4 for front to back.", minimum=0
+    )
+
+    def check(self) -> None:
+        ImageResizing.check(self)
+        CropWindow.check(self)
+
+    def extents(self, image: TensorType) -> Mapping[str, DimensionLike]:
+        sizes, layout = ImageResizing.extents(self, image), image.layout or ""
+        shape = [sizes.get(label, old) for label, old in zip(layout, image.shape, strict=True)]
+        resized = TensorType(image.dtype, PartialShape(shape), layout)
+        return {**sizes, **CropWindow.extents(self, resized)}
+
+    def plan(self, plans: np.ndarray, layout: str) -> None:
+        resized, windows = plans.copy(), np.empty(plans.shape)
+        ImageResizing.plan(self, resized, layout)
+        plan.keep_outputs_whole(resized, windows)
+        CropWindow.plan(self, windows, layout)
+        for bit, label in enumerate("WHD"):
+            if label in layout:
+                plan.mirror(windows, layout.index(label), self.column("mirror") // 2**bit % 2)
+        plan.compose(resized, windows, plans)
+
+    def lower(self) -> Value:
+        return self.resampled()

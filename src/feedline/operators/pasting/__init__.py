@@ -1,0 +1,1 @@
+"""Operators that copy or blank regions of images."""
