@@ -15,6 +15,7 @@ from feedline.passes.fuse_steps import fuse_steps
 from feedline.passes.infer_types import infer_types
 from feedline.passes.insert_copies import insert_copies
 from feedline.passes.lower_to_primitives import lower_to_primitives
+from feedline.passes.merge_color_stages import merge_color_stages
 from feedline.passes.merge_equal_nodes import merge_equal_nodes
 from feedline.passes.push_down_regions import push_down_regions
 from feedline.passes.remove_dead_nodes import remove_dead_nodes
@@ -29,6 +30,7 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     merge_equal_nodes,
     remove_dead_nodes,
     compose_plans,
+    merge_color_stages,
     remove_dead_nodes,
     push_down_regions,
     fuse_steps,

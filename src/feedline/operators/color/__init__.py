@@ -1,0 +1,1 @@
+"""Operators that change the colour of each pixel."""
