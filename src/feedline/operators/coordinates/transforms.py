@@ -23,7 +23,7 @@ from feedline.operators.schema import REQUIRED, Floats, PerSample, argument
 from feedline.storage.tensor_list import TensorList
 
 _MAX_DIMENSIONS = 6
-_SEQUENCE = "F**"
+_MATRIX, _SEQUENCE = "**", "F**"
 _SHEAR_DIMENSIONS = {2: 2, 6: 3}
 
 
@@ -61,12 +61,12 @@ class _Transform(FrameRows):
             return TensorType(DataType.FLOAT, PartialShape([None, *shape]), _SEQUENCE)
         if None in layouts:
             return TensorType(DataType.FLOAT)
-        return TensorType(DataType.FLOAT, PartialShape(shape), "")
+        return TensorType(DataType.FLOAT, PartialShape(shape), _MATRIX)
 
     def run_batch(self, *inputs: TensorList) -> TensorList:
         counts = frame_counts([*inputs, *self._fed.values()])
         if counts is None:
-            return TensorList._of(self._product(inputs, self.context.tick.size))
+            return TensorList._of(self._product(inputs, self.context.tick.size), _MATRIX)
         frames = [frames_as_samples(each, counts) for each in inputs]
         with self.by_frame(counts) as framewise:
             matrices = framewise._product(frames, int(counts.sum()))

@@ -6,7 +6,9 @@ from feedline.ir.dimension import DimensionLike
 from feedline.ir.graph import Value
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import require
 from feedline.operators.image.crop_window import CropWindow
+from feedline.operators.image.resampling import MAX_OVERHANG
 from feedline.operators.image.resize import ImageResizing
 from feedline.operators.sampling import plan
 from feedline.operators.sampling.geometric import register_geometric
@@ -15,10 +17,14 @@ from feedline.operators.schema import PerSample, argument
 
 @register_geometric("resize_crop_mirror")
 class ResizeCropMirror(ImageResizing, CropWindow):
-    """Resize, cut a window out of the result and mirror it. Only the window is computed."""
+    """Resize, cut a window out of the result and mirror it. Only the window is computed.
+
+    A window larger than the result reads past the resized region, and repeats the input's edges.
+    """
 
     kernels = (*ImageResizing.kernels, *CropWindow.kernels, plan.mirror, plan.compose)
     assumed_layouts = ImageResizing.assumed_layouts
+    out_of_bounds_policy = "pad"
 
     mirror: PerSample[int] = argument(
         0, "A sum of 1 for left to right, 2 for top to bottom and 4 for front to back.", minimum=0
@@ -43,6 +49,10 @@ class ResizeCropMirror(ImageResizing, CropWindow):
             if label in layout:
                 plan.mirror(windows, layout.index(label), self.column("mirror") // 2**bit % 2)
         plan.compose(resized, windows, plans)
+        start = plans[..., plan.ORIGIN]
+        end = start + plans[..., plan.SIZE] * plans[..., plan.STEP]
+        reach = np.maximum(-np.minimum(start, end), np.maximum(start, end) - plans[..., plan.HIGH])
+        require(reach <= MAX_OVERHANG, f"'crop' must be within {MAX_OVERHANG} pixels of the input")
 
     def lower(self) -> Value:
         return self.resampled()

@@ -28,7 +28,7 @@ class TensorResize(Resizing):
     """Resample any axes of a tensor, to given sizes or by given factors."""
 
     sizes: PerSample[Floats | None] = argument(None, "The new extent of each listed axis.")
-    scales: PerSample[Floats | None] = argument(None, "The factor of each listed axis.")
+    scales: PerSample[Floats | None] = argument(None, "Each new extent over the whole old one.")
     axes: Ints | None = argument(None, "The listed axes, by number. All are listed by default.")
     axis_names: str | None = argument(None, "The listed axes, by label.")
     size_rounding: str = argument("round", "How an extent becomes whole.", choices=ROUNDINGS)
@@ -71,7 +71,7 @@ class TensorResize(Resizing):
         if self.given("sizes"):
             requests = self.per_axis("sizes", len(axes))
         else:
-            requests = self.per_axis("scales", len(axes)) * np.abs(plans[:, axes, plan.SIZE])
+            requests = self.per_axis("scales", len(axes)) * plans[:, axes, plan.HIGH]
         rounding = ROUNDINGS.index(self.size_rounding)
         alignments = self.per_axis("alignment", len(axes))
         if not ((alignments >= 0) & (alignments <= 1)).all():

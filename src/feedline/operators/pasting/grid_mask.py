@@ -53,11 +53,11 @@ class GridMask(SampleOperator):
     shift_y: PerSample[float] = argument(0.0, "The grid's shift along its own y axis.")
 
     def infer(self, image: TensorType) -> TensorType:
-        require_interleaved(image.layout, image.shape.rank)
+        _require_image(image.layout, image.shape.rank)
         return image
 
     def run(self, image: Sample) -> np.ndarray:
-        require_interleaved(image.layout, image.array.ndim)
+        _require_image(image.layout, image.array.ndim)
         if self.tile > _MAX_TILE:
             raise ValueError(f"'tile' must be at most {_MAX_TILE}")
         out = self.output(image.array.shape, image.array.dtype)
@@ -68,3 +68,8 @@ class GridMask(SampleOperator):
             memory, shifts = out.reshape(-1).view(np.uint8), (self.shift_x, self.shift_y)
             blank_squares(memory, len(out), tile, side, self.angle, *shifts, hidden)
         return out
+
+
+def _require_image(layout: str | None, rank: int | None) -> None:
+    if layout not in (None, "", "HW") or rank not in (None, 2):
+        require_interleaved(layout, rank)

@@ -28,13 +28,11 @@ class Rotate(AffineWarp):
 
     angle: PerSample[float] = argument(REQUIRED, "In degrees; counter-clockwise for an image.")
     axis: PerSample[Floats] = argument((), "The (x, y, z) that a volume turns about.")
-    keep_size: bool = argument(False, "Keep the input's extents, and lose the corners.")
+    keep_size: bool = argument(False, "Without `size`, keep the input's extents.")
 
     _frame_turns: Sequence[Turn] = ()
 
     def check(self) -> None:
-        if self.keep_size and self.given("size"):
-            raise ValueError("'keep_size' and 'size' can't be given together")
         if self.known("angle") and not math.isfinite(self.angle):
             raise ValueError("'angle' must be finite")
 
@@ -59,7 +57,7 @@ class Rotate(AffineWarp):
     def run(self, image: Sample) -> Sample:
         old = self.extents_of(image)
         turn = _turn(self.angle, self.axis, len(old))
-        new = old if self.keep_size else self.chosen_size(len(old))
+        new = self.chosen_size(len(old)) or (old if self.keep_size else ())
         new = new or _canvas(self._frame_turns or [turn], old[::-1])[::-1]
         matrix = np.eye(4)
         for number, row in enumerate(turn):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,8 @@ from feedline.ir.dimension import DimensionLike
 from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import Sample
+from feedline.operators.base import Allocator, Sample
+from feedline.operators.context import Context
 from feedline.operators.enums import Interpolation
 from feedline.operators.frames import FrameOperator
 from feedline.operators.pasting.colours import fill_pixel
@@ -18,6 +20,8 @@ from feedline.operators.schema import Floats, PerSample, argument
 from feedline.operators.warps import sampler
 
 NEAREST, LINEAR = Interpolation.INTERP_NN, Interpolation.INTERP_LINEAR
+
+_ASSUMED_SEQUENCES: dict[int | None, str] = {4: "FHWC", 5: "FDHWC"}
 
 
 class Warp(FrameOperator):
@@ -30,6 +34,19 @@ class Warp(FrameOperator):
     def output_extents(self, extents: Sequence[DimensionLike]) -> Sequence[DimensionLike]:
         """What is known of the output's spatial extents, from the input's."""
         return extents
+
+    def infer(self, first: TensorType, *others: TensorType) -> TensorType:
+        if first.layout == "":
+            first = replace(first, layout=_ASSUMED_SEQUENCES.get(first.shape.rank, ""))
+        return super().infer(first, *others)
+
+    def run_sample(
+        self, context: Context, index: int, operands: Sequence[Sample], output: Allocator
+    ) -> Sample:
+        pixels, layout = operands[0]
+        if not layout:
+            operands = [Sample(pixels, _ASSUMED_SEQUENCES.get(pixels.ndim, "")), *operands[1:]]
+        return super().run_sample(context, index, operands, output)
 
     def infer_frame(self, image: TensorType, *_: TensorType) -> TensorType:
         dtype = self.output_type() or image.dtype
