@@ -154,7 +154,7 @@ def test_a_mistake_in_an_operator_object_cites_where_it_was_made():
     ("use", "reason"),
     [
         (lambda: image()[[0, 1]], "must be an integer or a node"),
-        (lambda: 1 if image() else 2, "not supported"),
+        (lambda: 1 if image() else 2, "enable_conditionals=True"),
         (lambda: [*image()], "iterable"),
         (lambda: feedline.tfrecord, "not supported"),
         (lambda: Pipeline().checkpoint(), "not supported"),

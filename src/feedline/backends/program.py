@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from types import GeneratorType
 from typing import Any, NamedTuple
 
+from feedline.backends.branch_runs import Run, on_own_samples
 from feedline.backends.step import Backend, Section, Step, Work, Workspace, blame
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import citing
@@ -22,6 +23,7 @@ _LEAST_SHARE = 2_000_000  # nanoseconds; a worker that joins a section takes the
 
 class _Instruction(NamedTuple):
     step: Step
+    run: Run
     reads: list[int]
     writes: range
     last_reads: list[int]
@@ -33,6 +35,7 @@ class Program:
         values = [value for node in graph.nodes for value in node.outputs]
         slots = {value: slot for slot, value in enumerate(values)}
         last_reader = {value: node for node in graph.nodes for value in node.operands}
+        has_branches = any(node.op == "partition" for node in graph.nodes)
         self._sample_costs: dict[tuple[int, int], int] = {}
         self._slot_count = len(slots)
         self._outputs = [slots[value] for value in graph.outputs]
@@ -49,7 +52,8 @@ class Program:
             dying = [slots[value] for value in node.operands if last_reader[value] is node]
             dying = [slot for slot in dying if slot not in self._outputs]
             writes = range(first, first + len(node.types))
-            self._instructions.append(_Instruction(step, reads, writes, dying))
+            run = on_own_samples(step) if has_branches else step.run
+            self._instructions.append(_Instruction(step, run, reads, writes, dying))
 
     @property
     def steps(self) -> list[Step]:
@@ -61,11 +65,11 @@ class Program:
         slots: list[Any] = [None] * self._slot_count
         for slot, position in self._parameters:
             slots[slot] = inputs[position]
-        for number, (step, reads, writes, last_reads) in enumerate(self._instructions):
+        for number, (step, run, reads, writes, last_reads) in enumerate(self._instructions):
             operands = [slots[slot] for slot in reads]
             try:
                 began = time.perf_counter_ns()
-                results: Any = step.run(context, operands)
+                results: Any = run(context, operands)
                 record(number, began, time.perf_counter_ns())
                 if isinstance(results, GeneratorType):
                     results = yield from _recorded(results, number, record, self._sample_costs)

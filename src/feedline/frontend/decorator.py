@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from feedline.frontend.branching.conversion import converted
 from feedline.frontend.pipeline import Pipeline, as_outputs
 from feedline.frontend.settings import NAMES
 from feedline.ir.errors import ArgumentError, Origin, suggest
@@ -22,16 +23,17 @@ def pipeline_def(
     """Decorate a function that defines a graph.
 
     `Pipeline`'s arguments go to the decorator or to the call, where they override. One of DALI's
-    that the function has as a parameter is passed to both. With `enable_conditionals`, a branch
-    on a Python value works as usual, and a branch on a node raises an error.
+    that the function has as a parameter is passed to both. With `enable_conditionals`, a node
+    may decide an `if`, `and`, `or` or `not` sample by sample, here and in the functions called.
     """
     if fn is None:
-        return functools.partial(pipeline_def, **defaults)
+        return functools.partial(pipeline_def, enable_conditionals=enable_conditionals, **defaults)
     own = inspect.signature(fn).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in own.values())
 
     @functools.wraps(fn)
     def make_pipeline(*inputs: Any, **given: Any) -> Pipeline:
+        define = converted(fn) if given.get("enable_conditionals", enable_conditionals) else fn
         if "enable_conditionals" not in own:
             given.pop("enable_conditionals", None)
         passed = {x: y for x, y in given.items() if x in own or (takes_any and x not in NAMES)}
@@ -41,7 +43,7 @@ def pipeline_def(
             raise ArgumentError(Origin.here(getattr(fn, "__name__", "Pipeline")).cite(problem))
         pipeline = Pipeline(**(defaults | settings))
         with pipeline:
-            outputs = fn(*inputs, **passed)
+            outputs = define(*inputs, **passed)
             if outputs is not None:
                 pipeline.set_outputs(*as_outputs(outputs))
         return pipeline

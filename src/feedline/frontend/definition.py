@@ -5,12 +5,16 @@ import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from feedline.frontend.branching.placement import insert_splits
 from feedline.ir.errors import PipelineError
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import Effect
 from feedline.operators.registry import checked, operator_class, public_operators
 
-_WRITTEN_BY_USERS = ("arithmetic", "constant", "external_source", "keep")
+_WRITTEN_BY_USERS = (
+    *("arithmetic", "constant", "external_source", "keep", "subscript", "tone_curve"),
+    *("partition", "split", "merge"),
+)
 
 _streams = itertools.count()
 
@@ -39,7 +43,7 @@ def collect(
 
     Streams and names are counted afresh, so they depend on nothing defined outside the graph.
     """
-    graph = Graph.of(outputs, devices, kept)
+    graph = insert_splits(Graph.of(outputs, devices, kept))
     effects = {node: operator_class(node.op).effect for node in graph.nodes}
     used = sorted({node.stream for node, effect in effects.items() if effect is not Effect.PURE})
     streams = {old: new for new, old in enumerate(used)}

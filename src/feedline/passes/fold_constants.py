@@ -8,7 +8,8 @@ from feedline.operators.context import Context, Resources, Tick
 from feedline.operators.evaluation import evaluate
 from feedline.operators.registry import derive, operator_of
 
-_NEEDS_SETTINGS = ("decode_window",)  # the pixel limit belongs to the pipeline
+# The pixel limit belongs to the pipeline, and a partition's rows to the batch.
+_NEEDS_THE_RUN = ("decode_window", "partition")
 
 
 def fold_constants(graph: Graph) -> Graph:
@@ -19,7 +20,7 @@ def fold_constants(graph: Graph) -> Graph:
         if not sources or any(source.op != "constant" for source in sources):
             return None
         operator = operator_of(node)
-        if operator.effect is not Effect.PURE or node.preserve or node.op in _NEEDS_SETTINGS:
+        if operator.effect is not Effect.PURE or node.preserve or node.op in _NEEDS_THE_RUN:
             return None
         operands = [evaluate(operator_of(source), context, [])[0] for source in sources]
         with citing(node):

@@ -1,0 +1,1 @@
+"""Python's `if`, `and`, `or` and `not` on nodes, as splits and merges in the graph."""
