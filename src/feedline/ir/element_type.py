@@ -22,6 +22,8 @@ class DataType(enum.Enum):
     FLOAT = 9
     FLOAT64 = 10
     BOOL = 11
+    # A tensor of enumerations holds their numbers, so these are other names for INT32.
+    DATA_TYPE = IMAGE_TYPE = INTERP_TYPE = INT32
 
     def __int__(self) -> int:
         return self.value

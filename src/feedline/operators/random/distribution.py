@@ -8,7 +8,7 @@ import numpy as np
 from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import Sample, SampleOperator
+from feedline.operators.base import Kernels, Sample, SampleOperator
 from feedline.operators.conversion import convert
 from feedline.operators.random.draws import RandomOperator, fill_draws, unit_draws
 from feedline.operators.schema import Ints, PerSample, argument
@@ -19,16 +19,53 @@ _MAX_RANK = 32
 _MAX_VALUES = 1 << 28
 
 
-class Distribution(RandomOperator, SampleOperator):
+class ShapedDraws(RandomOperator, SampleOperator):
+    """Draws in the shape of an argument, or of an optional last input."""
+
+    kernels: ClassVar[Kernels] = (fill_draws,)
+
+    shape: PerSample[Ints] = argument(
+        (), "The shape of each sample's draws. An optional input gives its own instead.", minimum=0
+    )
+
+    @property
+    def has_shape_input(self) -> bool:
+        return len(self.node.inputs) == self.arity[1]
+
+    @property
+    def by_sample(self) -> bool:
+        return self.has_shape_input or not is_tiny(self.node.types[0])
+
+    def check(self) -> None:
+        if self.has_shape_input and self.given("shape"):
+            raise ValueError("'shape' can't be given together with an input")
+        self.drawn_shape(None)
+
+    def inferred_shape(self, like: TensorType | None) -> PartialShape:
+        if like is not None:
+            return like.shape
+        if self.known("shape"):
+            return PartialShape(self.shape)
+        given = self.node.arguments["shape"].type.shape
+        rank = given.max_size if given.is_static else None
+        if (rank or 0) > _MAX_RANK:
+            raise ValueError(f"'shape' has {rank} values, but the limit is {_MAX_RANK} axes")
+        return PartialShape.dynamic(rank)
+
+    def drawn_shape(self, like: Sample | None) -> Ints:
+        if len(self.shape) > _MAX_RANK or math.prod(filter(None, self.shape)) > _MAX_VALUES:
+            raise ValueError(
+                f"'shape' is past the limit of {_MAX_RANK} axes or {_MAX_VALUES} values"
+            )
+        return self.shape if like is None else like.array.shape
+
+
+class Distribution(ShapedDraws):
     arity = (0, 1)
-    kernels = (fill_draws,)
     reads_data = False
     default_type: ClassVar[DataType] = DataType.FLOAT
     draws_per_value: ClassVar[int] = 1
 
-    shape: PerSample[Ints] = argument(
-        (), "The shape of each sample. An input, if there is one, gives its own.", minimum=0
-    )
     dtype: DataType | None = argument(None, "The element type. Values round and saturate.")
 
     def transform(self, draws: np.ndarray) -> np.ndarray:
@@ -39,29 +76,11 @@ class Distribution(RandomOperator, SampleOperator):
     def element(self) -> DataType:
         return self.dtype or self.default_type
 
-    @property
-    def by_sample(self) -> bool:
-        return bool(self.node.inputs) or not is_tiny(self.node.types[0])
-
-    def check(self) -> None:
-        if self.node.inputs and self.given("shape"):
-            raise ValueError("'shape' can't be given together with an input")
-        self._check_shape()
-
     def infer(self, like: TensorType | None = None) -> TensorType:
-        if like is not None:
-            return TensorType(self.element, like.shape, "")
-        if self.known("shape"):
-            return TensorType(self.element, PartialShape(self.shape), "")
-        given = self.node.arguments["shape"].type.shape
-        rank = given.max_size if given.is_static else None
-        if (rank or 0) > _MAX_RANK:
-            raise ValueError(f"'shape' has {rank} values, but the limit is {_MAX_RANK} axes")
-        return TensorType(self.element, PartialShape.dynamic(rank), "")
+        return TensorType(self.element, self.inferred_shape(like), "")
 
     def run(self, like: Sample | None = None) -> Sample:
-        self._check_shape()
-        out = self.output(self.shape if like is None else like.array.shape, self.element.numpy)
+        out = self.output(self.drawn_shape(like), self.element.numpy)
         self._fill(range(self.sample_index, self.sample_index + 1), out[np.newaxis])
         return Sample(out)
 
@@ -69,12 +88,6 @@ class Distribution(RandomOperator, SampleOperator):
         out = np.empty((self.context.tick.size, *self.shape), self.element.numpy)
         self._fill(range(len(out)), out)
         return TensorList._of(out)
-
-    def _check_shape(self) -> None:
-        if len(self.shape) > _MAX_RANK or math.prod(filter(None, self.shape)) > _MAX_VALUES:
-            raise ValueError(
-                f"'shape' is past the limit of {_MAX_RANK} axes or {_MAX_VALUES} values"
-            )
 
     def _fill(self, samples: range, out: np.ndarray) -> None:
         draws = unit_draws(self.key(), samples, math.prod(out.shape[1:]) * self.draws_per_value)
