@@ -42,8 +42,11 @@ def written_index(index: Any, node_class: type) -> tuple[list[str], list[Any]]:
         if isinstance(item, slice):
             parts = (item.start, item.stop, item.step)
             return ":".join("" if part is None else number(part) for part in parts)
-        if item is None or isinstance(item, NewAxis):
-            return NEW_AXIS + ((item or newaxis).name or "")
+        if item is None:
+            problem = "None means `:` in DALI and a new axis in NumPy; write `:` or `newaxis`"
+            raise ArgumentError(Origin.here("indexing").cite(problem))
+        if isinstance(item, NewAxis):
+            return NEW_AXIS + (item.name or "")
         return OTHER_AXES if item is ... else number(item)
 
     return list(map(entry, index if isinstance(index, tuple) else [index])), nodes

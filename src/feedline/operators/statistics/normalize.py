@@ -24,7 +24,7 @@ _MOMENTS = ("mean", "stddev")
 class Normalize(SampleOperator, OnAxes):
     """Compute `scale * (x - mean) / sqrt(variance + epsilon) + shift`.
 
-    A moment that is not given is measured along the axes. With no variance, the result is `shift`.
+    A moment that is not given is measured along the axes. Flat input gives `shift`.
     """
 
     mean: PerSample[np.ndarray] = argument(
@@ -96,15 +96,21 @@ class Normalize(SampleOperator, OnAxes):
             mean: Any = moments.get("mean")
             if mean is None:
                 mean = sum(total(array, axes) for array in arrays) / np.float64(count)
-            if "stddev" in moments:
-                variance = np.square(moments["stddev"], dtype=np.float64)
+            if "stddev" in moments and not self.epsilon:
+                gain = self.scale / moments["stddev"].astype(np.float64)
+            elif "stddev" in moments:
+                gain = self._gain(np.square(moments["stddev"], dtype=np.float64))
             else:
                 squares = sum(total_of_squares(array, mean, axes) for array in arrays)
-                variance = squares * np.float64(count > self.ddof and 1 / (count - self.ddof))
-            deviation = np.sqrt(variance + self.epsilon)
-            gain = np.where(deviation == 0, 0, self.scale / deviation)
+                gain = self._gain(
+                    squares * np.float64(count > self.ddof and 1 / (count - self.ddof))
+                )
             for array, out in zip(arrays, outs, strict=True):
                 self._apply(array, mean.astype(np.float32), gain.astype(np.float32), out)
+
+    def _gain(self, variance: Any) -> np.ndarray:
+        deviation = np.sqrt(variance + self.epsilon)
+        return np.where(deviation == 0, 0, self.scale / deviation)
 
     def _apply(
         self, array: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray

@@ -15,6 +15,7 @@ from feedline.operators.schema import Ints, argument
 from feedline.operators.statistics.folding import count_along, fold, total, total_of_squares
 from feedline.operators.tensor.axes import OnAxes, without
 from feedline.operators.tensor.batchwise import Stackable
+from feedline.operators.tensor.truncation import truncate
 
 _WIDEST = {"b": DataType.UINT64, "u": DataType.UINT64, "i": DataType.INT64}
 
@@ -45,7 +46,7 @@ class Reduction(Stackable, OnAxes):
         out = self.output(self._remaining(shape, axes, 1), self.element_for(values))
         with np.errstate(all="ignore"):
             result = self.reduced(values, tuple(x + self.batch_axes for x in axes), *others)
-        return Sample(convert(np.reshape(result, out.shape), out), self._labels(data.layout, axes))
+        return Sample(truncate(np.reshape(result, out.shape), out), self._labels(data.layout, axes))
 
     def element_for(self, values: np.ndarray) -> np.dtype[Any]:
         return (self.result_type(DataType.of(values.dtype)) or DataType.NO_TYPE).numpy
@@ -61,25 +62,27 @@ class Reduction(Stackable, OnAxes):
 
 class _Extreme(Reduction):
     function: ClassVar[np.ufunc]
+    start: ClassVar[float]
 
     def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
-        if count_along(values, axes) == 0:
-            raise ValueError("there is no element to choose, as the input is empty")
-        return fold(self.function, values, axes, values.dtype)
+        if count_along(values, axes):
+            return fold(self.function, values, axes, values.dtype)
+        farthest = np.nan_to_num(convert(np.array([self.start]), np.empty(1, values.dtype)))
+        return np.full(without(values.shape, axes), farthest[0])
 
 
 @register("reductions.min")
 class Min(_Extreme):
-    """The least element along the axes."""
+    """The least element along the axes. Of none, it is the greatest that the type holds."""
 
-    function = np.minimum
+    function, start = np.minimum, np.inf
 
 
 @register("reductions.max")
 class Max(_Extreme):
-    """The greatest element along the axes."""
+    """The greatest element along the axes. Of none, it is the least that the type holds."""
 
-    function = np.maximum
+    function, start = np.maximum, -np.inf
 
 
 @register("reductions.sum")
@@ -100,7 +103,7 @@ class Sum(Reduction):
 class Mean(Reduction):
     """The mean along the axes."""
 
-    dtype: DataType = argument(DataType.FLOAT, "The output's element type.")
+    dtype: DataType = argument(DataType.FLOAT, "The output's type. Integers lose the fraction.")
 
     def result_type(self, element: DataType | None) -> DataType:
         return self.dtype
@@ -141,7 +144,10 @@ class Variance(Reduction):
         (mean,) = others
         kept = [1 if axis in axes else extent for axis, extent in enumerate(values.shape)]
         found, needed = self.shape_of(mean), kept[self.batch_axes :]
-        if [x for x in found if x != 1] != [x for x in needed if x != 1]:
+        extents = [x for x in found if x != 1]
+        if not extents:
+            kept[self.batch_axes :] = [1] * len(needed)
+        elif extents != [x for x in needed if x != 1]:
             raise ValueError(f"the mean has the shape {list(found)}, but 'axes' leaves {needed}")
         squares = total_of_squares(values, mean.array.reshape(kept), axes)
         divisor = count_along(values, axes) - self.ddof

@@ -7,6 +7,7 @@ import numpy as np
 from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
+from feedline.operators.conversion import convert
 from feedline.operators.registry import register
 from feedline.operators.schema import Ints, PerSample, argument
 from feedline.operators.tensor.axes import fitting_layout
@@ -25,9 +26,11 @@ class _Filled(BatchOperator):
             samples.fill(self.level)
         return TensorList._of(batch, layout)
 
-    def repeated(self, shapes: np.ndarray, values: TensorList, layout: str) -> TensorList:
+    def repeated(
+        self, values: TensorList, shapes: np.ndarray, dtype: DataType, layout: str
+    ) -> TensorList:
         empty = self.context.resources.pool.empty
-        batch = TensorList._of(allocate(empty, shapes, values.dtype.numpy), layout)
+        batch = TensorList._of(allocate(empty, shapes, dtype.numpy), layout)
         self.each_sample(lambda index: _broadcast_into(batch.at(index), values.at(index)))
         return batch
 
@@ -79,7 +82,7 @@ class Full(_OfShape):
         return self.type_of(values.dtype)
 
     def run_batch(self, values: TensorList) -> TensorList:
-        return self.repeated(self.shapes(), values, self.layout)
+        return self.repeated(values, self.shapes(), values.dtype, self.layout)
 
 
 @register("zeros_like")
@@ -106,22 +109,25 @@ class OnesLike(ZerosLike):
 
 @register("full_like")
 class FullLike(_Filled):
-    """The second input, broadcast to the shape of the first and with its layout."""
+    """The second input, broadcast to the shape of the first, with its type and layout."""
 
     arity = (2, 2)
 
-    def infer(self, like: TensorType, values: TensorType) -> TensorType:
-        return TensorType(values.dtype, like.shape, like.layout)
+    def infer(self, like: TensorType, _: TensorType) -> TensorType:
+        return like
 
     def run_batch(self, like: TensorList, values: TensorList) -> TensorList:
-        return self.repeated(shapes_of(like._samples), values, like.layout())
+        return self.repeated(values, shapes_of(like._samples), like.dtype, like.layout())
 
 
 def _broadcast_into(out: np.ndarray, values: np.ndarray) -> None:
+    if values.dtype != out.dtype:
+        values = convert(values, np.empty(values.shape, out.dtype))
     if values.size == 1:
         out.fill(values.item())
         return
     try:
+        out = out[(None,) * (values.ndim - out.ndim)]
         copy_into(out, np.broadcast_to(values, out.shape))
     except ValueError:
         problem = f"a value of shape {list(values.shape)} can't fill the 'shape' {list(out.shape)}"

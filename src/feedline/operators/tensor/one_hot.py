@@ -6,11 +6,11 @@ from feedline.ir.dimension import Dimension
 from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.conversion import convert
 from feedline.operators.registry import register
 from feedline.operators.schema import REQUIRED, argument
 from feedline.operators.tensor.axes import inserted
 from feedline.operators.tensor.batchwise import BatchOperator
+from feedline.operators.tensor.truncation import as_elements
 from feedline.storage.batch import allocate
 from feedline.storage.tensor_list import TensorList
 
@@ -21,7 +21,7 @@ _MOST_AT_ONCE = 1 << 20  # elements; a larger batch goes a sample at a time, to 
 class OneHot(BatchOperator):
     """Add an axis of classes, and mark on it the class that each element names.
 
-    If every sample has one element and 'axis' is -1, that axis is the only one.
+    If every sample has one element and 'axis' is not given, that axis is the only one.
     """
 
     num_classes: int = argument(REQUIRED, "The extent of the new axis.", minimum=1)
@@ -37,7 +37,9 @@ class OneHot(BatchOperator):
 
     def infer(self, classes: TensorType) -> TensorType:
         shape = classes.shape
-        may_be_scalar = self.axis == -1 and all(1 in x for x in (shape if shape.rank else ()))
+        may_be_scalar = not self.given("axis") and all(
+            1 in x for x in (shape if shape.rank else ())
+        )
         if shape.rank is None or (may_be_scalar and shape.is_dynamic):
             return TensorType(self.dtype, layout=None if self.axis_name else "")
         extents = [] if may_be_scalar else list(shape)
@@ -49,13 +51,13 @@ class OneHot(BatchOperator):
 
     def run_batch(self, classes: TensorList) -> TensorList:
         shapes = classes.shape()
-        if self.axis == -1 and set(shapes) == {(1,) * classes.ndim()}:
+        if not self.given("axis") and set(shapes) == {(1,) * classes.ndim()}:
             classes, shapes = TensorList._of(classes.as_array().ravel()), [()] * len(shapes)
         rank, dtype = len(shapes[0]), self.dtype.numpy
         axis, layout = self._place(rank), self._labels(classes.layout(), rank)
         table = self.shape_table([(*x[:axis], self.num_classes, *x[axis:]) for x in shapes])
         batch = allocate(self.context.resources.pool.empty, table, dtype)
-        levels = convert(np.array([self.off_value, self.on_value]), np.empty(2, dtype))
+        levels = as_elements((self.off_value, self.on_value), dtype)
         if isinstance(batch, np.ndarray) and batch.size <= _MOST_AT_ONCE:
             _mark(batch, classes.as_array(), axis + 1, levels)
         else:

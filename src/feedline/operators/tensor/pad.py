@@ -8,11 +8,11 @@ from feedline.ir.graph import Value
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Sample, SampleOperator
-from feedline.operators.conversion import convert
 from feedline.operators.registry import derive, register
 from feedline.operators.schema import Ints, PerSample, argument
 from feedline.operators.tensor.axes import OnAxes
 from feedline.operators.tensor.batchwise import BatchOperator
+from feedline.operators.tensor.truncation import as_elements
 from feedline.storage.tensor_list import TensorList
 
 _LARGEST_IN_BATCH = -1
@@ -30,11 +30,8 @@ class _Padding(OnAxes, BatchOperator):
     def targets(self, rank: int, layout: str) -> list[tuple[int, int, int]]:
         """Each padded axis, with its least extent and its alignment."""
         axes = self.chosen_axes(rank, layout) or range(rank)
-        least = self.shape or (_LARGEST_IN_BATCH,) * len(axes)
-        align = self.align if len(self.align) > 1 else (self.align or (1,)) * len(axes)
-        for name, values in (("shape", least), ("align", align)):
-            if len(values) != len(axes):
-                raise ValueError(f"{name!r} has {len(values)} values for {len(axes)} axes")
+        least = _for_each_axis("shape", self.shape or (_LARGEST_IN_BATCH,), len(axes))
+        align = _for_each_axis("align", self.align or (1,), len(axes))
         return list(zip(axes, least, align, strict=True))
 
 
@@ -104,10 +101,16 @@ class PadTo(SampleOperator):
         inside = tuple(map(slice, values.shape))
         out[inside] = values
         if out.size > values.size:
-            fill = self.fill_value and convert(np.array([self.fill_value]), np.empty(1, out.dtype))
+            fill = as_elements((self.fill_value,), out.dtype)[0]
             for axis, extent in enumerate(values.shape):
                 out[(*inside[:axis], slice(extent, None))] = fill
         return out
+
+
+def _for_each_axis(name: str, values: Ints, count: int) -> Ints:
+    if len(values) not in (1, count):
+        raise ValueError(f"{name!r} has {len(values)} values for {count} axes")
+    return values * count if len(values) == 1 else values
 
 
 def _padded(extent: int, least: int, align: int) -> int:

@@ -10,17 +10,16 @@ from feedline.ir.graph import Value
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Operator, Sample, SampleOperator
-from feedline.operators.conversion import convert
 from feedline.operators.registry import derive, register
 from feedline.operators.sampling import plan
 from feedline.operators.sampling.fill import check_fill_count
 from feedline.operators.sampling.geometric import register_geometric
 from feedline.operators.schema import Floats, argument
-from feedline.operators.tensor.slice_window import SliceWindow
+from feedline.operators.tensor.slice_window import UNLABELLED, SliceWindow
 from feedline.operators.tensor.strided import copy_into
+from feedline.operators.tensor.truncation import as_elements, truncate
 
 _REPEATING = ("edge", "clamp", "reflect", "reflect_1001", "reflect_101", "wrap")
-_UNLABELLED = "?"
 
 
 class _Borders(Operator):
@@ -40,7 +39,7 @@ class Slice(_Borders, SliceWindow):
     """Cut out a window, given by arguments or by start and shape inputs."""
 
     def labels_for(self, layout: str, rank: int) -> str:
-        return layout or _UNLABELLED * rank
+        return layout or UNLABELLED * rank
 
     def infer(self, data: TensorType, *_: TensorType) -> Any:
         rank, dtype = data.shape.rank, self.dtype or data.dtype
@@ -100,8 +99,7 @@ class TakeWindow(_Borders, SampleOperator):
         if values.dtype == out.dtype:
             copy_into(inside, values)
         else:
-            is_cut = values.dtype.kind == "f" and out.dtype.kind in "iu"
-            convert(np.trunc(values) if is_cut else values, inside)
+            truncate(values, inside)
         return out
 
     def _sources(self, positions: np.ndarray, extent: int) -> np.ndarray:
@@ -119,6 +117,6 @@ class TakeWindow(_Borders, SampleOperator):
     def _fill(self, out: np.ndarray, layout: str) -> None:
         values = self.fill_values or (0.0,)
         check_fill_count(values, out.shape[layout.index("C")] if "C" in layout else 1)
-        fill = convert(np.array(values), np.empty(len(values), out.dtype))
+        fill = as_elements(values, out.dtype)
         after = len(layout) - 1 - layout.index("C") if len(values) > 1 else 0
         copy_into(out, np.broadcast_to(fill.reshape(-1, *[1] * after), out.shape))

@@ -14,6 +14,8 @@ from feedline.operators.sampling.plan import HIGH, ORIGIN, SIZE
 from feedline.operators.schema import Floats, Ints, PerSample, argument
 from feedline.storage.tensor_list import TensorList
 
+UNLABELLED = "?"  # stands for the label of an axis that has none
+
 _STARTS = ("start", "rel_start")
 _ENDS = ("end", "rel_end", "shape", "rel_shape")
 _FARTHEST = 2.0**52  # float64 counts exactly up to here
@@ -94,7 +96,8 @@ class SliceWindow(Geometric):
 
     def axis_table(self, layout: str) -> np.ndarray:
         rank = len(layout)
-        if self.given("axes"):
+        by_number = self.given("axes") or (UNLABELLED in layout and not self.given("axis_names"))
+        if by_number:
             axes = self.column("axes")
             require((axes >= -rank) & (axes < rank), f"'axes' must be from {-rank} to {rank - 1}")
             axes = axes.astype(np.intp)
@@ -102,7 +105,7 @@ class SliceWindow(Geometric):
             axes = np.array([[layout.index(label) for label in self.axis_names]], np.intp)
         else:
             raise ValueError(f"'axis_names' is {self.axis_names!r}, but the axes are {layout!r}")
-        name = "axes" if self.given("axes") else "axis_names"
+        name = "axes" if by_number else "axis_names"
         require(np.diff(np.sort(axes % rank)) > 0, f"{name!r} has an axis twice")
         return axes % rank
 
