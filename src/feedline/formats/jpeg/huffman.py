@@ -97,12 +97,19 @@ def _build_table(definition: Bytes, is_ac: bool, table: Int32s) -> None:
     fill(table, filled, _LIMITS - filled, _NOT_IN_LOOKUP)
 
 
-@routine
-def build_tables(data: Bytes, frame: Frame, tables: Int32s) -> None:
-    """Build each table that a component uses, at its slot times `TABLE_WORDS`."""
+@inlined
+def used_slots(frame: Frame) -> int:
+    """A bit for each slot whose table some component uses."""
     used = 0
     for component in range(frame.components):
         used |= 1 << frame.dc_table[component] | 1 << frame.ac_table[component]
+    return used
+
+
+@routine
+def build_tables(data: Bytes, frame: Frame, tables: Int32s) -> None:
+    """Build each table that a component uses, at its slot times `TABLE_WORDS`."""
+    used = used_slots(frame)
     for slot in range(2 * TABLE_SLOTS):
         if used >> slot & 1:
             table = tables[slot * TABLE_WORDS : (slot + 1) * TABLE_WORDS]

@@ -11,7 +11,7 @@ from feedline.formats.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS, 
 from feedline.formats.jpeg.idct import invert_blocks
 from feedline.formats.jpeg.orientation import stored_region, turn_upright
 from feedline.formats.jpeg.planes import Box, Plane, assemble, assembly_bytes, plane_for
-from feedline.formats.jpeg.survey import SKIP_WORDS, survey_scan
+from feedline.formats.jpeg.survey import survey_bytes, survey_scan
 from feedline.native.jit import Bytes, Int16s, Int32s, Int64s, inlined, routine
 from feedline.native.memory import ALIGNMENT, carve, copy_bytes, fetch_add
 
@@ -48,7 +48,7 @@ def pixel_bytes(window: Box, channels: int) -> int:
 def scratch_bytes(frame: Frame, file_bytes: int, window: Box, channels: int) -> int:
     region = stored_region(frame, window)
     total = _stream_bytes(frame, file_bytes) + 4 * (bitstream.interval_count(frame) + 1)
-    total += 4 * (huffman.ALL_TABLE_WORDS + SKIP_WORDS) + STRIPE_BYTES
+    total += 4 * huffman.ALL_TABLE_WORDS + survey_bytes(frame) + STRIPE_BYTES
     total += 8 * record_words(frame, file_bytes) + entropy.LANES * _LANE_BYTES
     total += 4 * entropy.LANES * entropy.row_cells(frame, frame.mcu_columns)
     total += 2 * MAX_COMPONENTS * BLOCK_SIZE + _planes(frame, region)[2].end
@@ -179,9 +179,8 @@ def decode_window(
         wanted = position_of(record[row_below]) // 8 + 1
     bitstream.unstuff(data[frame.scan_start :], wanted, stream, starts)
     if len(record) == 0:
-        record, skips = new_record, carve(scratch, SKIP_WORDS, np.int32)[0]
-        noted = record[index_table.HEADER_WORDS :]
-        if not survey_scan(data, frame, stream, starts, tables, skips, interval, noted):
+        record, noted = new_record, new_record[index_table.HEADER_WORDS :]
+        if not survey_scan(data, frame, stream, starts, tables, interval, noted, scratch):
             return False
         record[0], record[1], record[index_table.LENGTH] = first, second, len(record)
         copy_bytes(fresh[fetch_add(fresh_words, 0, len(record)) :], record)
