@@ -1,0 +1,1 @@
+"""Operators on bounding boxes, crop windows and segmentation masks."""

@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+
+from feedline.ir.element_type import DataType
+from feedline.ir.shape import PartialShape
+from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Sample, SampleOperator, require
+from feedline.operators.detection.rows import require_integers
+from feedline.operators.random.draws import RandomOperator, fill_draws, unit_draws
+from feedline.operators.registry import register
+from feedline.operators.schema import PerSample, argument
+from feedline.storage.batch import shapes_of
+from feedline.storage.tensor_list import TensorList
+
+_EMPTY = "the mask has no pixels"
+
+
+@register("segmentation.random_mask_pixel")
+class RandomMaskPixel(RandomOperator, SampleOperator):
+    """Draw the coordinates of one pixel of a mask."""
+
+    family = "pixel"
+    devices = ("cpu",)
+    kernels = (fill_draws,)
+
+    foreground: PerSample[int] = argument(
+        0, "Nonzero to draw from the foreground, if there is any."
+    )
+    threshold: PerSample[float] = argument(0.0, "The foreground is the pixels above this.")
+    value: PerSample[int | None] = argument(None, "Or those equal to this, in a mask of integers.")
+
+    @property
+    def by_sample(self) -> bool:
+        return bool(self.foreground or self.node.arguments or self.given("value"))
+
+    def check(self) -> None:
+        self.exclusive("threshold", "value")
+
+    def infer(self, mask: TensorType) -> TensorType:
+        self._check_type(mask.dtype)
+        return TensorType(DataType.INT64, PartialShape([mask.shape.rank]), "")
+
+    def run(self, mask: Sample) -> Sample:
+        pixels = mask.array
+        self._check_type(DataType.of(pixels.dtype))
+        if not pixels.size:
+            raise ValueError(_EMPTY)
+        draw = unit_draws(self.key(), range(self.sample_index, self.sample_index + 1), 1).item()
+        found = self._foreground(pixels.ravel()).nonzero()[0] if self.foreground else ()
+        place = found[int(draw * len(found))] if len(found) else int(draw * pixels.size)
+        return Sample(np.array(np.unravel_index(place, pixels.shape), np.int64))
+
+    def run_batch(self, masks: TensorList) -> TensorList:
+        shapes = shapes_of(masks._samples)
+        require(shapes > 0, _EMPTY)
+        sizes = shapes.prod(1, keepdims=True)
+        places = (unit_draws(self.key(), range(len(shapes)), 1) * sizes).astype(np.int64)
+        return TensorList._of(places // (sizes // shapes.cumprod(1)) % shapes)
+
+    def _check_type(self, element: DataType | None) -> None:
+        if self.given("value") and element is not DataType.BOOL:
+            require_integers(element, "with 'value', the mask")
+
+    def _foreground(self, pixels: np.ndarray) -> np.ndarray:
+        if self.value is not None:
+            return (pixels.view(np.uint8) if pixels.dtype == bool else pixels) == self.value
+        if pixels.dtype.kind in "iu" and math.isfinite(self.threshold):
+            return pixels > math.floor(self.threshold)  # spares turning the pixels to floats
+        with np.errstate(over="ignore"):
+            return pixels > self.threshold
