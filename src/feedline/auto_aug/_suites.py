@@ -37,7 +37,7 @@ def translations(
 
 
 def non_monotonic() -> list[Augmentation]:
-    """The colour augmentations with AutoAugment's ranges, where a higher bin may be a weaker one."""
+    """The colour augmentations with AutoAugment's ranges, where a higher bin may be weaker."""
     factors = (known.brightness, known.contrast, known.color)
     return [
         *(each.augmentation((0.1, 1.9), False, None) for each in factors),

@@ -26,7 +26,7 @@ def signed_bin(
 ) -> SignedBin:
     """Pair a bin with a sign for each sample, which augmentations with `randomly_negate` follow.
 
-    In `random_sign`, 1 negates and 0 does not. If it is absent, it is drawn with `seed` and `shape`.
+    In `random_sign`, 1 negates and 0 does not. By default it is drawn, with `seed` and `shape`.
     """
     return SignedBin(
         magnitude_bin, random_index(2, seed, shape) if random_sign is None else random_sign

@@ -1,4 +1,4 @@
-"""What rewritten code calls for an `if` statement. On a node, both sides run, one after the other."""
+"""What rewritten code calls for an `if` statement. On a node, both sides run in turn."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress

@@ -88,7 +88,7 @@ class Split(Operator):
 
 @register("merge", public=False)
 class Merge(Operator):
-    """Put samples back in their order. The inputs are each branch's result, then each one's rows."""
+    """Put samples back in their order. The inputs are the branches' results, then their rows."""
 
     arity = (2, 2 * _MAX_BRANCHES)
 
