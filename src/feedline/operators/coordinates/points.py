@@ -1,6 +1,5 @@
 """Operators that apply an affine map to points, whose coordinates lie along the last axis."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,8 @@ from feedline.storage.batch import shapes_of
 from feedline.storage.tensor_list import TensorList
 
 _FLOAT = np.dtype(np.float32)
+_BLOCK = 1 << 15  # values converted at a time, so that the temporaries stay in cache
+_MAX_SCALED_LENGTH = 1024  # one value of M becomes a square matrix for each sample
 _FLIP_ARGUMENTS = [f"{kind}_{label}" for kind in ("flip", "center") for label in "xyz"]
 
 
@@ -88,7 +89,9 @@ class _PointMap(FrameRows):
             np.concatenate(parts, axis=None, out=given)
         move_points(given, counts, matrices, shifts, moved)
         if self.dtype is not DataType.FLOAT:
-            moved = convert(moved, self._empty(len(moved), self.dtype.numpy))
+            exact, moved = moved, self._empty(len(moved), self.dtype.numpy)
+            for start in range(0, len(moved), _BLOCK):
+                convert(exact[start : start + _BLOCK], moved[start : start + _BLOCK])
         return split(moved, shapes, points.layout())
 
     def _empty(self, count: int, dtype: np.dtype[Any] = _FLOAT) -> np.ndarray:
@@ -124,7 +127,7 @@ class CoordTransform(_PointMap):
         width = length + (name == "MT")
         fed_shape = self._fed[name].at(0).shape if name in self._fed else ()
         if table.shape[1] == 1:
-            if length > math.isqrt(np.iinfo(np.int16).max):
+            if length > _MAX_SCALED_LENGTH:
                 raise ValueError(f"points of {length} coordinates need a whole matrix {name!r}")
             matrices = table[..., np.newaxis] * np.eye(length)
         elif table.shape[1] % width or not table.size or fed_shape[1:] not in ((), (width,)):

@@ -11,7 +11,7 @@ from feedline.operators.image.crop_window import CropWindow
 from feedline.operators.image.resampling import MAX_OVERHANG
 from feedline.operators.image.resize import ImageResizing
 from feedline.operators.sampling import plan
-from feedline.operators.sampling.geometric import register_geometric
+from feedline.operators.sampling.geometric import register_geometric, spatial_axes
 from feedline.operators.schema import PerSample, argument
 
 
@@ -27,7 +27,11 @@ class ResizeCropMirror(ImageResizing, CropWindow):
     out_of_bounds_policy = "pad"
 
     mirror: PerSample[int] = argument(
-        0, "A sum of 1 for left to right, 2 for top to bottom and 4 for front to back.", minimum=0
+        0,
+        "A sum of 1 for left to right, 2 for top to bottom and 4 for front to back. As in DALI,"
+        " each axis F or C that comes before the spatial ones moves these on by an axis, so 1"
+        " mirrors FHWC and CHW from top to bottom. `flip` means the same in every layout.",
+        minimum=0,
     )
 
     def check(self) -> None:
@@ -45,9 +49,9 @@ class ResizeCropMirror(ImageResizing, CropWindow):
         ImageResizing.plan(self, resized, layout)
         plan.keep_outputs_whole(resized, windows)
         CropWindow.plan(self, windows, layout)
-        for bit, label in enumerate("WHD"):
-            if label in layout:
-                plan.mirror(windows, layout.index(label), self.column("mirror") // 2**bit % 2)
+        axes = spatial_axes(layout)
+        for bit, axis in enumerate(reversed(axes[: max(len(axes) - axes[0], 0)])):
+            plan.mirror(windows, axis, self.column("mirror") // 2**bit % 2)
         plan.compose(resized, windows, plans)
         start = plans[..., plan.ORIGIN]
         end = start + plans[..., plan.SIZE] * plans[..., plan.STEP]

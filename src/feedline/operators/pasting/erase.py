@@ -6,6 +6,8 @@ from feedline.operators.pasting.colours import fill_pixel
 from feedline.operators.registry import register
 from feedline.operators.schema import Floats, Ints, PerSample, argument
 
+_NUDGE = 1 + 2.0**-24  # the rounding of a float32, so that 0.7 of 10 pixels is 7
+
 
 @register("erase")
 class Erase(SampleOperator):
@@ -14,7 +16,7 @@ class Erase(SampleOperator):
     Without `axes` or `axis_names`, all axes but C are listed.
     """
 
-    anchor: PerSample[Floats] = argument((), "Where each box starts on each listed axis.")
+    anchor: PerSample[Floats] = argument((), "Where each box starts on each listed axis, or 0.")
     shape: PerSample[Floats] = argument((), "The extent of each box on each listed axis.")
     axes: Ints | None = argument(None, "The listed axes, by number.")
     axis_names: str | None = argument(None, "The listed axes, by label. It overrides `axes`.")
@@ -34,10 +36,10 @@ class Erase(SampleOperator):
 
     def run(self, data: Sample) -> np.ndarray:
         values, layout = data
-        colour = self._colour(values, layout)
+        colour, boxes = self._colour(values, layout), self._boxes(values.shape, layout)
         out = self.output(values.shape, values.dtype)
         out[...] = values
-        for box in self._boxes(values.shape, layout):
+        for box in boxes:
             part = colour[box[layout.index("C")]] if colour.ndim else colour
             region = out[box]
             # Whole rows are copied far faster than single pixels are repeated.
@@ -54,7 +56,8 @@ class Erase(SampleOperator):
         return pixel.reshape(len(pixel), *[1] * (values.ndim - axis - 1))
 
     def _boxes(self, extents: tuple[int, ...], layout: str) -> list[tuple[slice, ...]]:
-        axes, count = self._listed_axes(layout, len(extents)), len(self.anchor)
+        anchor = self.anchor or (0.0,) * len(self.shape)
+        axes, count = self._listed_axes(layout, len(extents)), len(anchor)
         if count != len(self.shape) or count % len(axes):
             raise ValueError(
                 f"'anchor' and 'shape' need {len(axes)} values for each box, but have {count} and "
@@ -64,7 +67,7 @@ class Erase(SampleOperator):
         for first in range(0, count, len(axes)):
             box = [slice(None)] * len(extents)
             for number, axis in enumerate(axes, first):
-                box[axis] = self._span(self.anchor[number], self.shape[number], extents[axis])
+                box[axis] = self._span(anchor[number], self.shape[number], extents[axis])
             boxes.append(tuple(box))
         return boxes
 
@@ -89,5 +92,4 @@ class Erase(SampleOperator):
 
 
 def _pixel(place: float, extent: int) -> int:
-    """Floored as a float32, so that 0.7 of 10 pixels is 7."""
-    return int(np.float32(min(place, extent))) if place > 0 else 0
+    return extent if place >= extent else int(place * _NUDGE) if place > 0 else 0

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -6,18 +7,60 @@ from feedline.ir.element_type import DataType
 from feedline.ir.errors import SampleError
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import Operator, is_sequence
+from feedline.native.jit import Int64s, Int64Table, kernel
+from feedline.native.memory import array_at, copy_bytes, write
+from feedline.operators.base import Operator, is_sequence, require
 from feedline.operators.conversion import convert
 from feedline.operators.registry import register
 from feedline.operators.sampling.geometric import MAX_SIDE
 from feedline.operators.schema import Floats, Ints, PerSample, argument
-from feedline.storage.batch import allocate
+from feedline.storage.batch import addresses_of, allocate, shapes_of
 from feedline.storage.tensor_list import TensorList
 
 _LAYOUTS = {3: "HWC", 4: "FHWC"}
 _PLACEMENTS = ("in_anchors", "shapes", "out_anchors")
 
-Pair = tuple[int, int]
+
+@kernel(nogil=True)
+def copy_rectangles(canvases: Int64s, sizes: Int64s, owners: Int64s, copies: Int64Table) -> None:
+    """Zero each canvas, and make its copies while it is in cache.
+
+    A copy is the address and row stride of its source and of its target, its rows and their bytes.
+    """
+    number = 0
+    for sample in range(len(canvases)):
+        canvas = array_at(canvases[sample], sizes[sample], np.uint8)
+        for byte in range(len(canvas)):
+            write(canvas, byte, 0)
+        while number < len(owners) and owners[number] == sample:
+            source, source_stride, target, target_stride, rows, length = copies[number]
+            for row in range(rows):
+                taken = array_at(source + row * source_stride, length, np.uint8)
+                copy_bytes(array_at(target + row * target_stride, length, np.uint8), taken)
+            number += 1
+
+
+class _Regions(NamedTuple):
+    """Every region of every frame of the batch, in the order of pasting."""
+
+    counts: np.ndarray
+    """For each sample, the regions in one frame."""
+    frame_counts: np.ndarray
+    owners: np.ndarray
+    """For each region, its sample."""
+    frames: np.ndarray
+    numbers: np.ndarray
+
+    @classmethod
+    def of(cls, counts: np.ndarray, frame_counts: np.ndarray) -> "_Regions":
+        totals = counts * frame_counts
+        owners = np.arange(len(counts)).repeat(totals)
+        within = np.arange(len(owners)) - _starts(totals)[owners]
+        return cls(counts, frame_counts, owners, *np.divmod(within, counts[owners]))
+
+    def require(self, sound: np.ndarray, problem: str) -> None:
+        if not sound.all():
+            raise SampleError(int(self.owners[np.argwhere(~sound)[0][0]]), problem)
 
 
 @register("multi_paste")
@@ -30,6 +73,7 @@ class MultiPaste(Operator):
 
     arity = (1, 64)
     takes_frames = True
+    kernels = (copy_rectangles,)
 
     in_ids: PerSample[Ints | None] = argument(
         None, "The sample of the only input that each region comes from.", minimum=0
@@ -53,7 +97,7 @@ class MultiPaste(Operator):
         if self.given("in_ids") and len(self.node.inputs) > 1:
             raise ValueError("'in_ids' picks from one input, but there are several")
         if self.output_size is not None:
-            _checked_size(self.output_size)
+            self._canvas_sizes()
 
     def infer(self, first: TensorType, *_: TensorType) -> TensorType:
         dtype, rank = self.dtype or first.dtype, first.shape.rank
@@ -68,90 +112,104 @@ class MultiPaste(Operator):
         layouts = {_labels(each.layout(), each.ndim()) for each in inputs}
         if len(layouts) > 1 or len({each.dtype for each in inputs}) > 1:
             raise ValueError("the inputs must have one layout and one element type")
-        batches = [list(each._samples) for each in inputs]
-        if not self.given("output_size") and len({x.shape[-3:-1] for y in batches for x in y}) > 1:
+        layout, dtype, pool = layouts.pop(), inputs[0].dtype.numpy, self.context.resources.pool
+        images = np.concatenate([shapes_of(each._samples) for each in inputs])
+        if layout == "HWC":
+            images = np.column_stack([np.ones(len(images), np.int64), images])
+        chosen, counts = self._chosen(len(inputs), len(inputs[0]))
+        # A canvas has the frames and channels of its first region, or else of its own sample.
+        models = np.arange(len(counts))
+        models[counts > 0] = chosen[_starts(counts)[counts > 0]]
+        shapes = images[models]
+        if self.given("output_size"):
+            shapes[:, 1:3] = self._canvas_sizes()
+        elif (images[:, 1:3] != images[0, 1:3]).any():
             raise ValueError("'output_size' is needed, as the inputs differ in size")
-        index = 0
-        try:
-            sources, shapes = [], []
-            for index, own in enumerate(batches[0]):
-                sources.append(self._sources(batches, index))
-                shapes.append(self._canvas_shape(sources[-1] or [own], index))
-            dtype = (self.dtype or inputs[0].dtype).numpy
-            canvases = allocate(self.context.resources.pool.empty, np.array(shapes), dtype)
-            for index, canvas in enumerate(canvases):
-                self._compose(sources[index], index, canvas)
-        except ValueError as error:
-            raise SampleError(index, str(error)) from None
-        return TensorList._of(canvases, layouts.pop())
+        self.context.resources.allowed(shapes[shapes.clip(1).prod(1, float).argmax()].tolist())
+        regions = _Regions.of(counts, shapes[:, 0])
+        sources = chosen[_starts(counts)[regions.owners] + regions.numbers]
+        taken, covered = images[sources], shapes[regions.owners]
+        starts, places, sizes = self._placed(regions, taken, covered)
 
-    def _sources(self, batches: Sequence[Sequence[np.ndarray]], index: int) -> list[np.ndarray]:
-        chosen = self._value("in_ids", index)
-        if chosen is None:
-            return [batch[index] for batch in batches]
-        if max(chosen, default=0) >= len(batches[0]):
-            raise ValueError(f"'in_ids' must be below the batch size, {len(batches[0])}")
-        return [batches[0][number] for number in chosen]
-
-    def _canvas_shape(self, sources: Sequence[np.ndarray], index: int) -> Sequence[int]:
-        if len({(each.shape[:-3], each.shape[-1]) for each in sources}) > 1:
-            raise ValueError("the pasted images must have the same numbers of frames and channels")
-        shape, size = sources[0].shape, self._value("output_size", index)
-        size = shape[-3:-1] if size is None else _checked_size(size)
-        return self.context.resources.allowed((*shape[:-3], *size, shape[-1]))
-
-    def _compose(self, sources: Sequence[np.ndarray], index: int, canvas: np.ndarray) -> None:
-        canvas.fill(0)
-        if canvas.ndim == 3:
-            return self._paste(sources, index, canvas, None)
-        for frame, picture in enumerate(canvas):
-            self._paste([each[frame] for each in sources], index, picture, (frame, len(canvas)))
-        return None
-
-    def _paste(
-        self, sources: Sequence[np.ndarray], index: int, canvas: np.ndarray, frame: Pair | None
-    ) -> None:
-        extents = [each.shape for each in sources]
-        origins = [(0, 0)] * len(sources)
-        starts = self._pairs("in_anchors", index, frame, extents) or origins
-        places = self._pairs("out_anchors", index, frame, [canvas.shape] * len(sources)) or origins
-        sizes = self._pairs("shapes", index, frame, extents) or [
-            (shape[0] - y, shape[1] - x) for shape, (y, x) in zip(extents, starts, strict=True)
+        canvases = allocate(pool.empty, shapes[:, -len(layout) :], dtype)
+        pixels = np.concatenate([addresses_of(each._samples) for each in inputs])
+        targets, size = addresses_of(canvases), dtype.itemsize
+        copies = [
+            *_corners(pixels[sources], taken, regions.frames, starts, size),
+            *_corners(targets[regions.owners], covered, regions.frames, places, size),
+            sizes[:, 0],
+            sizes[:, 1] * taken[:, 3] * size,
         ]
-        for source, start, place, size in zip(sources, starts, places, sizes, strict=True):
-            region = _region(source, start, size, "'in_anchors' and 'shapes'", "its image")
-            convert(
-                region, _region(canvas, place, size, "'out_anchors' and 'shapes'", "the canvas")
-            )
+        copy_rectangles(targets, shapes.prod(1) * size, regions.owners, np.column_stack(copies))
+        if self.dtype and self.dtype.numpy != dtype:
+            pasted, canvases = canvases, allocate(pool.empty, shapes_of(canvases), self.dtype.numpy)
+            for old, new in zip(pasted, canvases, strict=True):
+                convert(old, new)
+        return TensorList._of(canvases, layout)
+
+    def _chosen(self, input_count: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The images to paste, numbered through all inputs, and how many each sample has."""
+        if not self.given("in_ids"):
+            numbers = np.arange(input_count * size).reshape(input_count, size)
+            return numbers.T.ravel(), np.full(size, input_count)
+        numbers, counts = self._values("in_ids")
+        if numbers.max(initial=0) >= size:
+            raise ValueError(f"'in_ids' must be below the batch size, {size}")
+        return numbers.astype(np.int64), counts
+
+    def _canvas_sizes(self) -> np.ndarray:
+        sizes = self.column("output_size")
+        if sizes.shape[1] != 2 or sizes.max() > MAX_SIDE:
+            raise ValueError(f"'output_size' needs a height and a width of at most {MAX_SIDE}")
+        return sizes
+
+    def _placed(
+        self, regions: _Regions, images: np.ndarray, canvases: np.ndarray
+    ) -> Sequence[np.ndarray]:
+        """Each region's corner in its image and on its canvas, and its size, all known to fit."""
+        problem = "the pasted images must have the same numbers of frames and channels"
+        regions.require(images[:, ::3] == canvases[:, ::3], problem)
+        inner, outer = images[:, 1:3], canvases[:, 1:3]
+        starts = self._pairs("in_anchors", regions, inner, np.zeros_like(inner))
+        places = self._pairs("out_anchors", regions, outer, np.zeros_like(inner))
+        sizes = self._pairs("shapes", regions, inner, inner - starts)
+        fits = (starts >= 0) & (sizes >= 0) & (starts + sizes <= inner)
+        regions.require(fits, "'in_anchors' and 'shapes' put a region outside its image")
+        fits = (places >= 0) & (places + sizes <= outer)
+        regions.require(fits, "'out_anchors' and 'shapes' put a region outside the canvas")
+        return [each.astype(np.int64) for each in (starts, places, sizes)]
 
     def _pairs(
-        self, name: str, index: int, frame: Pair | None, extents: Sequence[Sequence[int]]
-    ) -> list[Pair]:
-        """Pixels for each region, from an argument or its relative form. Empty without either."""
-        is_relative = not self.given(name)
-        name = f"{name}_rel" if is_relative else name
-        values = self._value(name, index, frame)
-        if values is None:
-            return []
-        if len(values) != 2 * len(extents):
-            raise ValueError(f"{name!r} has {len(values)} values for {len(extents)} regions")
-        if is_relative:
-            if not all(0 <= value <= 1 for value in values):
-                raise ValueError(f"{name!r} must be from 0 to 1")
-            units = np.array([shape[:2] for shape in extents], np.float32).ravel()
-            values = (np.array(values, np.float32) * units).astype(int).tolist()
-        return list(zip(values[::2], values[1::2], strict=True))
+        self, absolute: str, regions: _Regions, extents: np.ndarray, default: np.ndarray
+    ) -> np.ndarray:
+        """Pixels for each region, from an argument or its relative form."""
+        name = absolute if self.given(absolute) else f"{absolute}_rel"
+        if not self.given(name):
+            return default
+        values, lengths = self._values(name)
+        owners, rows = regions.owners, regions.numbers
+        frame_counts = np.ones_like(lengths)
+        if name in self._fed and is_sequence(self._fed[name].layout()):
+            frame_counts = shapes_of(self._fed[name]._samples)[:, 0]
+            matches = (frame_counts == 1) | (frame_counts == regions.frame_counts)
+            require(matches, f"{name!r} needs values for each frame, or for one")
+            rows = rows + regions.frames % frame_counts[owners] * regions.counts[owners]
+        require(lengths == 2 * frame_counts * regions.counts, f"{name!r} needs 2 values a region")
+        pairs = values.reshape(-1, 2)[_starts(lengths)[owners] // 2 + rows]
+        if name == absolute:
+            return pairs
+        regions.require((pairs >= 0) & (pairs <= 1), f"{name!r} must be from 0 to 1")
+        pixels = (pairs.astype(np.float32) * extents.astype(np.float32)).astype(np.float64)
+        return np.ceil(pixels) if absolute == "shapes" else np.floor(pixels)
 
-    def _value(self, name: str, index: int, frame: Pair | None = None) -> Ints | None:
-        """An argument for one sample, and for a frame given as its number and the frame count."""
-        if name not in self._fed:
-            return getattr(self, name)
-        value = self._fed[name].at(index)
-        if is_sequence(self._fed[name].layout()):
-            if frame is None or len(value) not in (1, frame[1]):
-                raise ValueError(f"{name!r} can't have values for {len(value)} frames here")
-            value = value[frame[0] % len(value)]
-        return self.schema[name].convert_sample(np.asarray(value))
+    def _values(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """An argument's values for all samples, end to end, and how many each sample has."""
+        size, batch = self.context.tick.size, self._fed.get(name)
+        if batch is None or batch.is_dense_tensor():
+            table = self.column(name)
+            return table.repeat(size // len(table), 0).ravel(), np.full(size, table.shape[1])
+        values = self.schema[name].convert_sample(np.concatenate(list(batch._samples), axis=None))
+        return np.array(values, np.float64), shapes_of(batch._samples).prod(1)
 
 
 def _labels(layout: str, rank: int) -> str:
@@ -161,15 +219,15 @@ def _labels(layout: str, rank: int) -> str:
     return _LAYOUTS[rank]
 
 
-def _checked_size(size: Ints) -> Ints:
-    if len(size) != 2 or max(size) > MAX_SIDE:
-        raise ValueError(f"'output_size' needs a height and a width of at most {MAX_SIDE}")
-    return size
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return counts.cumsum() - counts
 
 
-def _region(image: np.ndarray, start: Pair, size: Pair, names: str, what: str) -> np.ndarray:
-    (top, left), (height, width) = start, size
-    region = image[top : top + height, left : left + width]
-    if min(*start, *size) < 0 or region.shape[:2] != size:
-        raise ValueError(f"{names} put a region of {size} at {start}, outside {what}")
-    return region
+def _corners(
+    addresses: np.ndarray, shapes: np.ndarray, frames: np.ndarray, corners: np.ndarray, size: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The address of a pixel in each FHWC array of elements of that size, and its row stride."""
+    pixel = shapes[:, 3] * size
+    stride = shapes[:, 2] * pixel
+    rows = frames * shapes[:, 1] + corners[:, 0]
+    return addresses + rows * stride + corners[:, 1] * pixel, stride

@@ -54,8 +54,8 @@ class Sphere(_Displacement):
     """Bulge an image, as if it were wrapped on a ball."""
 
     def locate(self, x: np.ndarray, y: np.ndarray, places: np.ndarray) -> None:
-        middle_x, middle_y = len(x) // 2, len(y) // 2
-        x, y, radius = x + 0.5 - middle_x, y + 0.5 - middle_y, max(middle_x, middle_y, 1)
+        middle_x, middle_y = len(x) / 2, len(y) / 2
+        x, y, radius = x + 0.5 - middle_x, y + 0.5 - middle_y, max(len(x), len(y), 2) // 2
         distance = np.sqrt(np.add(x * x, y * y, out=places[1]), out=places[1])
         np.multiply(distance, x / radius, out=places[0])
         np.multiply(distance, y / radius, out=places[1])
