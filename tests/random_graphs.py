@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from graph_runs import REFERENCE, encode, feed, next_outputs, noise, pipeline_of
+from typical_inputs import typical_inputs
 
 from feedline import fn, types
 from feedline.data_node import DataNode
@@ -115,7 +116,7 @@ class RandomGraph:
             self._add_arithmetic()
         else:
             names = sorted(public_operators())
-            weights = [5 if issubclass(public_operators()[x], Geometric) else 1 for x in names]
+            weights = [15 if issubclass(public_operators()[x], Geometric) else 1 for x in names]
             self._add_call(name or chance.choices(names, weights)[0])
         return self.values[count:]
 
@@ -190,6 +191,8 @@ class RandomGraph:
                 _require_plain_refusal(error, text)
                 if not self._repair(kind, arguments, str(error).splitlines()[0]):
                     inputs = self._inputs(kind)
+                elif chance.random() < 0.2:
+                    inputs = self._typical_inputs(kind)
 
     def _repair(self, kind, arguments, message):
         """Change one argument that the message names. Returns whether it named any."""
@@ -204,7 +207,22 @@ class RandomGraph:
             arguments[key] = self._argument(kind.schema[key])
         return bool(named)
 
+    def _typical_inputs(self, kind):
+        random = np.random.default_rng(self._chance.getrandbits(32))
+        sets = zip(*(typical_inputs(random) for _ in range(BATCH_SIZE)), strict=True)
+        least, most = kind.arity
+        fitting = [samples for samples in sets if len(samples[0]) >= least]
+        columns = list(zip(*self._chance.choice(fitting), strict=True))
+        columns = columns[: most if self._chance.random() < 0.7 else least]
+        typed = self._chance.random() < 0.5
+        nodes = [feed([array for array, _ in each], each[0][1], typed) for each in columns]
+        for node, each in zip(nodes, columns, strict=True):
+            self._fed.append((node, f"typical({each[0][0].dtype}{list(each[0][0].shape)})"))
+        return [Known(node, []) for node in nodes]
+
     def _inputs(self, kind):
+        if self._chance.random() < (0.1 if issubclass(kind, Geometric) else 0.5):
+            return self._typical_inputs(kind)
         # Only geometric operators pass a difference on in proportion; `<` could make it any size.
         exact = [value for value in self.values if not (value.slack or value.may_round)]
         least, most = kind.arity
@@ -224,7 +242,7 @@ class RandomGraph:
 
     def _argument(self, declared):
         chance = self._chance
-        length = chance.choice([1, 2, 2, 2, 3]) if declared.is_list else None
+        length = chance.choice([1, 2, 2, 2, 3, 4]) if declared.is_list else None
         scale = chance.choice([1, 12, 12, 40])
 
         def draw():
@@ -285,7 +303,7 @@ def _slack(kind, inputs, arguments):
     if not inputs or (kind.effect is Effect.RANDOM and not kind.reads_data):
         return 0.0
     source = inputs[0]
-    slack = source.slack + source.may_round * source.level
+    slack = source.slack + (source.level if source.may_round else 0)
     if slack and issubclass(kind, NormalizeArguments):
         deviation = arguments.get("std", 1)
         least = 0.01 if isinstance(deviation, DataNode) else np.abs(deviation).min()
