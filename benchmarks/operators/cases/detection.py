@@ -59,7 +59,9 @@ def _ssd_crop(d: Inputs) -> Any:
 
 
 def _select_masks(d: Inputs) -> Any:
-    polygons = [np.int32([[n, 20 * n, 20 * n + 20] for n in range(count)]) for count in _COUNTS]
+    polygons = [
+        np.array([[n, 20 * n, 20 * n + 20] for n in range(count)], np.int32) for count in _COUNTS
+    ]
     return d.fn.segmentation.select_masks(
         d.feed([np.arange(0, count, 2, dtype=np.int32) for count in _COUNTS]),
         d.feed(polygons),
@@ -93,6 +95,7 @@ CASES: dict[str, Case] = {
     ),
     "box_encoder": lambda d: d.fn.box_encoder(_boxes(d), _labels(d), anchors=_anchors()),
     "random.beta": lambda d: d.fn.random.beta(alpha=0.4, beta=0.4, shape=[30, 30]),
+    "random.beta, peaked": lambda d: d.fn.random.beta(alpha=2, beta=5, shape=[30, 30]),
     "random.choice": lambda d: d.fn.random.choice([3, 5, 9], p=[0.2, 0.3, 0.5]),
     "random_bbox_crop": _ssd_crop,
     "random_crop_generator": lambda d: d.fn.random_crop_generator(

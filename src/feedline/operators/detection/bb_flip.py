@@ -32,4 +32,4 @@ class BoxFlip(Operator):
                 np.subtract(1, other if self.ltrb else start + other, out[:, axis], where=flips)
                 if self.ltrb:
                     np.subtract(1, start, out[:, axis + 2], where=flips)
-        return shaped_like(out, batch)
+        return shaped_like(boxes._replace(values=out), batch)

@@ -27,7 +27,7 @@ class BoxPaste(Operator):
         boxes = read_boxes(batch)
         with np.errstate(all="ignore"):
             scales, shifts = map(boxes.spread, self._moves())
-            return shaped_like(boxes.values * scales + shifts, batch)
+            return shaped_like(boxes._replace(values=boxes.values * scales + shifts), batch)
 
     @settled_by("ratio", "paste_x", "paste_y")
     def _moves(self) -> tuple[np.ndarray, np.ndarray]:

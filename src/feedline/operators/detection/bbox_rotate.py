@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import Operator, require, settled_by
+from feedline.operators.base import Operator, settled_by
+from feedline.operators.detection.box_turning import turn_boxes
 from feedline.operators.detection.boxes import (
     BoxLayout,
     kept_boxes_type,
@@ -14,7 +17,7 @@ from feedline.operators.registry import register
 from feedline.operators.schema import REQUIRED, Floats, Ints, PerSample, argument
 from feedline.storage.tensor_list import TensorList
 
-_SLACK = 0.01  # of a pixel, so that a right angle adds no row
+_GROWTH = {"expand": 1.0, "fixed": 0.0, "halfway": 0.5}
 
 
 @register("bbox_rotate")
@@ -26,6 +29,7 @@ class BoxRotate(Operator):
 
     arity = (1, 2)
     devices = ("cpu",)
+    kernels = (turn_boxes,)
 
     angle: PerSample[float] = argument(REQUIRED, "In degrees, counter-clockwise.")
     input_shape: PerSample[Ints] = argument(REQUIRED, "The image's shape.", minimum=1)
@@ -35,7 +39,7 @@ class BoxRotate(Operator):
     mode: str = argument(
         "expand",
         "Whether a box grows to hold its turned self, keeps its sides, or takes the mean of both.",
-        choices=("expand", "fixed", "halfway"),
+        choices=_GROWTH,
     )
     bbox_layout: str = argument("xyXY", "Two corners, or one and sides.", choices=("xyXY", "xyWH"))
     bbox_normalized: bool = argument(True, "Whether coordinates are shares, rather than pixels.")
@@ -46,6 +50,10 @@ class BoxRotate(Operator):
     def check(self) -> None:
         if self.keep_size and self._has_size:
             raise ValueError("'keep_size' and 'size' can't be given together")
+        if self.known("angle") and not math.isfinite(self.angle):
+            raise ValueError("'angle' must be finite")
+        if math.inf in self.size:
+            raise ValueError("'size' must be finite")
         if self.remove_threshold > 1:
             raise ValueError(f"'remove_threshold' must be at most 1, not {self.remove_threshold}")
         if not {"H", "W"} <= set(self.shape_layout):
@@ -60,23 +68,13 @@ class BoxRotate(Operator):
     def run_batch(self, batch: TensorList, *label_batches: TensorList) -> list[TensorList]:
         boxes, layout = read_boxes(batch), self._layout()
         labels = [read_labels(each, boxes) for each in label_batches]
-        with np.errstate(all="ignore"):
-            cosine, sine, image, canvas = map(boxes.spread, self._geometry())
-            corners = layout.corners(boxes.values).astype(np.float64)
-            starts, ends = corners[:, :2], corners[:, 2:]
-            unit = image if self.bbox_normalized else 1
-            centres, sides = ((starts + ends) * unit - image) / 2, (ends - starts) * unit
-            centres = cosine * centres + sine * centres[:, ::-1] * (1, -1) + canvas / 2
-            sides = self._turned_sides(sides, np.abs(cosine), np.abs(sine))
-            np.minimum(np.maximum(centres - sides / 2, 0), canvas, out=starts)
-            np.minimum(np.maximum(centres + sides / 2, 0), canvas, out=ends)
-            shares = ((ends - starts) / sides).prod(1).astype(np.float32)
-            kept = (shares >= self.remove_threshold) | (self.remove_threshold == 0)
-            if self.bbox_normalized:
-                starts /= canvas
-                ends /= canvas
-            moved = Rows(layout.boxes(corners), boxes.counts)
-        return [rows.where(kept).batch() for rows in (moved, *labels)]
+        corners = layout.corners(boxes.values)
+        kept, counts = np.empty(len(corners), np.int64), np.empty_like(boxes.counts)
+        rules = _GROWTH[self.mode], self.bbox_normalized, self.remove_threshold
+        tables = self.column("angle"), *self._sides()
+        total = turn_boxes(corners.ravel(), boxes.counts, *tables, *rules, kept, counts)
+        outputs = layout.boxes(corners), *(each.values for each in labels)
+        return [Rows(values.take(kept[:total], 0), counts).batch() for values in outputs]
 
     @property
     def _has_size(self) -> bool:
@@ -86,38 +84,16 @@ class BoxRotate(Operator):
     def _layout(self) -> BoxLayout:
         return BoxLayout(self.bbox_layout)
 
-    @settled_by("angle", "input_shape", "size")
-    def _geometry(self) -> tuple[np.ndarray, ...]:
-        """The cosine, the sine, and the (width, height) of the image and of the canvas."""
-        radians, shape = np.radians(self.column("angle")), self.column("input_shape")
-        require(np.isfinite(radians), "'angle' must be finite")
-        axes = [self.shape_layout.index(label) for label in "WH"]
+    @settled_by("input_shape", "size")
+    def _sides(self) -> tuple[np.ndarray, np.ndarray]:
+        """The (width, height) of the images, and of the canvases unless they grow to fit."""
+        shape, axes = self.column("input_shape"), [self.shape_layout.index(x) for x in "WH"]
         if shape.shape[1] <= max(axes):
             raise ValueError(f"'input_shape' has too few values for {self.shape_layout!r}")
-        cosine, sine, image = np.cos(radians), np.sin(radians), shape[:, axes]
-        if self._has_size:
-            canvas = np.floor(self.column("size")[:, ::-1])
-            require(np.isfinite(canvas), "'size' must be finite")
-            if canvas.shape[1] != 2:
-                raise ValueError(f"'size' needs 2 values, not {canvas.shape[1]}")
-        elif self.keep_size:
-            canvas = image
-        else:
-            along, across = np.abs(cosine), np.abs(sine)
-            canvas = np.ceil(_spans(image, along, across) - _SLACK)
-            canvas += (canvas - _nearest_sides(image, along, across)) % 2
-        return cosine, sine, image, canvas
-
-    def _turned_sides(self, sides: np.ndarray, along: np.ndarray, across: np.ndarray) -> np.ndarray:
-        if self.mode == "expand":
-            return _spans(sides, along, across)
-        fixed = _nearest_sides(sides, along, across)
-        return fixed if self.mode == "fixed" else (fixed + _spans(sides, along, across)) / 2
-
-
-def _spans(sides: np.ndarray, along: np.ndarray, across: np.ndarray) -> np.ndarray:
-    return along * sides + across * sides[:, ::-1]
-
-
-def _nearest_sides(sides: np.ndarray, along: np.ndarray, across: np.ndarray) -> np.ndarray:
-    return np.where(across > along, sides[:, ::-1], sides)
+        images = shape.take(axes, 1)
+        if not self._has_size:
+            return images, images if self.keep_size else images[:0]
+        size = self.column("size")
+        if size.shape[1] != 2:
+            raise ValueError(f"'size' needs 2 values, not {size.shape[1]}")
+        return images, np.floor(size.take([1, 0], 1))

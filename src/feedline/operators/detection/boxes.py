@@ -7,8 +7,7 @@ from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import require
-from feedline.operators.detection.rows import Rows, require_integers, rows_of, some_rows_of, split
-from feedline.storage.batch import shapes_of
+from feedline.operators.detection.rows import Rows, require_integers, rows_of, some_rows_of
 from feedline.storage.tensor_list import TensorList
 
 _STARTS, _ENDS, _SIDES = "xyz", "XYZ", "WHD"
@@ -32,7 +31,8 @@ class BoxLayout:
         """A new table of starts and then ends, x first."""
         corners = boxes.take(self._to_usual, 1)
         if self._has_sides:
-            corners[:, self.rank :] += corners[:, : self.rank]
+            with np.errstate(all="ignore"):
+                corners[:, self.rank :] += corners[:, : self.rank]
         return corners
 
     def boxes(self, corners: np.ndarray) -> np.ndarray:
@@ -59,8 +59,11 @@ def read_boxes(batch: TensorList, width: int = 4) -> Rows:
     return Rows(rows.values.reshape(-1, width), rows.counts // width)
 
 
-def shaped_like(boxes: np.ndarray, batch: TensorList) -> TensorList:
-    return split(boxes, shapes_of(batch._samples), batch.layout())
+def shaped_like(boxes: Rows, batch: TensorList) -> TensorList:
+    values, counts = boxes
+    if batch.ndim() == 1:
+        values, counts = values.ravel(), counts * boxes.values.shape[1]
+    return Rows(values, counts).batch(batch.layout())
 
 
 def check_labels(labels: TensorType) -> None:
@@ -73,10 +76,9 @@ def read_labels(batch: TensorList, boxes: Rows) -> Rows:
     labels = rows_of(batch, "the labels")
     if labels.values.dtype != np.int32 or labels.values.shape[1:] not in ((), (1,)):
         check_labels(TensorType.of(batch.at(0)))
-    require(
-        labels.counts == boxes.counts,
-        lambda index: f"there are {labels.counts[index]} labels for {boxes.counts[index]} boxes",
-    )
+    ours, theirs = labels.counts.tolist(), boxes.counts.tolist()
+    if ours != theirs:
+        require(np.equal(ours, theirs), lambda i: f"{theirs[i]} boxes have {ours[i]} labels")
     return labels
 
 

@@ -14,6 +14,7 @@ from feedline.storage.batch import shapes_of
 from feedline.storage.tensor_list import TensorList
 
 _EMPTY = "the mask has no pixels"
+_LISTED_AT_ONCE = 4096
 
 
 @register("segmentation.random_mask_pixel")
@@ -47,8 +48,8 @@ class RandomMaskPixel(RandomOperator, SampleOperator):
         if not pixels.size:
             raise ValueError(_EMPTY)
         draw = unit_draws(self.key(), range(self.sample_index, self.sample_index + 1), 1).item()
-        found = self._foreground(pixels.ravel()).nonzero()[0] if self.foreground else ()
-        place = found[int(draw * len(found))] if len(found) else int(draw * pixels.size)
+        place = _marked_place(self._foreground(pixels.ravel()), draw) if self.foreground else None
+        place = int(draw * pixels.size) if place is None else place
         return Sample(np.array(np.unravel_index(place, pixels.shape), np.int64))
 
     def run_batch(self, masks: TensorList) -> TensorList:
@@ -69,3 +70,19 @@ class RandomMaskPixel(RandomOperator, SampleOperator):
             return pixels > math.floor(self.threshold)  # spares turning the pixels to floats
         with np.errstate(over="ignore"):
             return pixels > self.threshold
+
+
+def _marked_place(marks: np.ndarray, draw: float) -> int | None:
+    """Counting marks is much quicker than listing them, so the search halves them first."""
+    count, first = int(np.count_nonzero(marks)), 0
+    if not count:
+        return None
+    wanted = int(draw * count)
+    while len(marks) > _LISTED_AT_ONCE:
+        half = len(marks) // 2
+        count = int(np.count_nonzero(marks[:half]))
+        if wanted < count:
+            marks = marks[:half]
+        else:
+            marks, first, wanted = marks[half:], first + half, wanted - count
+    return first + int(marks.nonzero()[0][wanted])

@@ -1,10 +1,12 @@
 import numpy as np
 
 from feedline.ir.element_type import DataType
+from feedline.ir.errors import SampleError
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
-from feedline.operators.base import require, settled_by
-from feedline.operators.random.draws import RandomOperator, fill_draws, unit_draws
+from feedline.native.hashing import unit_draw
+from feedline.native.jit import Float64Table, Int64Table, kernel
+from feedline.operators.random.draws import RandomOperator
 from feedline.operators.registry import register
 from feedline.operators.schema import REQUIRED, Ints, PerSample, argument
 from feedline.storage.batch import shapes_of
@@ -12,6 +14,42 @@ from feedline.storage.tensor_list import TensorList
 
 _ARGUMENTS = ("crop_shape", "roi_start", "roi_end", "roi_shape", "in_shape")
 _MAX_COORDINATE = 1 << 48
+_FAULTS = (
+    f"'crop_shape' and the region at 'roi_start' must be within {_MAX_COORDINATE} of zero",
+    "'roi_end' is before 'roi_start'",
+    "'crop_shape' is larger than the input",
+    "the region at 'roi_start' is outside the input",
+)
+
+
+@kernel()
+def _place_windows(
+    key: int,
+    windows: Float64Table,
+    starts: Float64Table,
+    ends: Float64Table,
+    bounds: Float64Table,
+    out: Int64Table,
+) -> tuple[int, int]:
+    """Returns the first sample at fault, or -1, and its fault's number. `bounds` may be empty."""
+    for sample in range(len(out)):
+        for axis in range(out.shape[1]):
+            window = windows[sample % len(windows), axis]
+            start, end = starts[sample % len(starts), axis], ends[sample % len(ends), axis]
+            if max(window, abs(start), abs(end)) > _MAX_COORDINATE:
+                return sample, 0
+            if end < start:
+                return sample, 1
+            first, last = min(start, end - window), max(start, end - window)
+            if len(bounds):
+                bound = bounds[sample % len(bounds), axis]
+                if window > bound:
+                    return sample, 2
+                if start < 0 or end > bound:
+                    return sample, 3
+                first, last = max(first, 0), min(last, bound - window)
+            out[sample, axis] = first + np.floor(unit_draw(key, sample, axis) * (last - first + 1))
+    return -1, 0
 
 
 @register("roi_random_crop")
@@ -24,7 +62,7 @@ class RoiRandomCrop(RandomOperator):
     family = "region"
     arity = (0, 1)
     devices = ("cpu",)
-    kernels = (fill_draws,)
+    kernels = (_place_windows,)
     reads_data = False
 
     crop_shape: PerSample[Ints] = argument(REQUIRED, "The window's extents.", minimum=0)
@@ -50,30 +88,19 @@ class RoiRandomCrop(RandomOperator):
         return TensorType(DataType.INT64, PartialShape([max(ranks.values(), default=None)]), "")
 
     def run_batch(self, data: TensorList | None = None) -> TensorList:
-        first, last = self._own_range() if data is None else self._range(shapes_of(data._samples))
-        draws = unit_draws(self.key(), range(self.context.tick.size), first.shape[1])
-        return TensorList._of((first + np.floor(draws * (last - first + 1))).astype(np.int64))
-
-    @settled_by(*_ARGUMENTS)
-    def _own_range(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._range(self.column("in_shape") if self.given("in_shape") else None)
-
-    def _range(self, bounds: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest start."""
         tables = {name: self.column(name) for name in _ARGUMENTS if self.given(name)}
-        ranks = {repr(name): table.shape[1] for name, table in tables.items()}
-        _require_one_rank(ranks if bounds is None else {**ranks, "the input": bounds.shape[1]})
-        for name, table in tables.items():
-            require(np.abs(table) <= _MAX_COORDINATE, f"{name!r} is past {_MAX_COORDINATE}")
-        window, start = tables["crop_shape"], tables["roi_start"]
-        end = tables["roi_end"] if "roi_end" in tables else start + tables["roi_shape"]
-        require(start <= end, "'roi_end' is before 'roi_start'")
-        first, last = np.minimum(start, end - window), np.maximum(start, end - window)
-        if bounds is None:
-            return first, last
-        require(window <= bounds, "'crop_shape' is larger than the input")
-        require((start >= 0) & (end <= bounds), "the region at 'roi_start' is outside the input")
-        return np.maximum(first, 0), np.minimum(last, bounds - window)
+        if data is not None:
+            tables["input"] = shapes_of(data._samples).astype(np.float64)
+        window, start, extent, *bounds = tables.values()
+        if any(table.shape[1] != window.shape[1] for table in tables.values()):
+            _require_one_rank({repr(name): table.shape[1] for name, table in tables.items()})
+        end = extent if "roi_end" in tables else start + extent
+        limits = bounds[0] if bounds else end[:0]
+        out = np.empty((self.context.tick.size, window.shape[1]), np.int64)
+        sample, fault = _place_windows(self.key(), window, start, end, limits, out)
+        if sample >= 0:
+            raise SampleError(sample, _FAULTS[fault])
+        return TensorList._of(out)
 
 
 def _require_one_rank(ranks: dict[str, int]) -> None:

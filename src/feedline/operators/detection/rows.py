@@ -47,10 +47,18 @@ class Rows(NamedTuple):
             faulty = self.owners[np.argwhere(~sound)[0][0]]
             require(np.arange(len(self.counts)) != faulty, problem)
 
-    def batch(self) -> TensorList:
-        shapes = np.empty((len(self.counts), self.values.ndim), np.int64)
-        shapes[:, 0], shapes[:, 1:] = self.counts, self.values.shape[1:]
-        return split(self.values, shapes)
+    def batch(self, layout: str = "") -> TensorList:
+        """The samples again, on the memory of the rows, which must be dense."""
+        values, counts = self.values, self.counts.tolist()
+        row_shape = values.shape[1:]
+        if counts.count(counts[0]) == len(counts):
+            return TensorList._of(values.reshape(len(counts), counts[0], *row_shape), layout)
+        shapes = np.empty((len(counts), values.ndim), np.int64)
+        shapes[:] = values.shape
+        shapes[:, 0] = self.counts
+        offsets = self.firsts * (values.nbytes // len(values))
+        packed = Packed(values.ravel().view(BYTE), offsets, shapes, values.dtype)
+        return TensorList._of(packed, layout)
 
 
 def rows_of(batch: TensorList, name: str) -> Rows:
@@ -70,16 +78,6 @@ def rows_of(batch: TensorList, name: str) -> Rows:
             shapes[:, 1:] == shapes[0, 1:], f"the rows of {name} differ from the first sample's"
         )
         raise
-
-
-def split(values: np.ndarray, shapes: np.ndarray, layout: str = "") -> TensorList:
-    """Values as samples of these shapes, with no copy."""
-    values = np.ascontiguousarray(values)
-    if (shapes == shapes[0]).all():
-        return TensorList._of(values.reshape(len(shapes), *shapes[0].tolist()), layout)
-    sizes = shapes.prod(1) * values.itemsize
-    packed = Packed(values.reshape(-1).view(BYTE), sizes.cumsum() - sizes, shapes, values.dtype)
-    return TensorList._of(packed, layout)
 
 
 def some_rows_of(table: TensorType) -> Dimension:

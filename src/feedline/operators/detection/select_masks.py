@@ -1,12 +1,61 @@
 import numpy as np
 
+from feedline.ir.errors import SampleError
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
+from feedline.native.jit import Int64s, Int64Table, kernel
 from feedline.operators.base import Operator
 from feedline.operators.detection.rows import Rows, require_integers, rows_of
 from feedline.operators.registry import register
 from feedline.operators.schema import argument
 from feedline.storage.tensor_list import TensorList
+
+
+@kernel()
+def _choose_polygons(
+    ids: Int64s,
+    polygons: Int64Table,
+    id_counts: Int64s,
+    polygon_counts: Int64s,
+    vertex_counts: Int64s,
+    chosen: Int64Table,
+    kept_counts: Int64s,
+) -> int:
+    """Copy each id's polygon, with vertices counted through the batch. Returns a bad id or -1."""
+    number = first_polygon = first_vertex = 0
+    for sample in range(len(id_counts)):
+        own = polygons[first_polygon : first_polygon + polygon_counts[sample]]
+        kept_counts[sample] = 0
+        for _ in range(id_counts[sample]):
+            row = len(own) - 1
+            while row >= 0 and own[row, 0] != ids[number]:
+                row -= 1
+            if row < 0 or not 0 <= own[row, 1] <= own[row, 2] <= vertex_counts[sample]:
+                return number
+            start, end = first_vertex + own[row, 1], first_vertex + own[row, 2]
+            chosen[number, 0], chosen[number, 1], chosen[number, 2] = ids[number], start, end
+            own[row, 1] = -1  # so that a repeated id fails
+            kept_counts[sample] += end - start
+            number += 1
+        first_polygon += len(own)
+        first_vertex += vertex_counts[sample]
+    return -1
+
+
+@kernel()
+def _renumber(chosen: Int64Table, counts: Int64s, reindexes: bool, kept: Int64s) -> None:
+    """List the polygons' vertices in `kept`, and point each polygon at its sample's new ones."""
+    number = total = 0
+    for count in counts:
+        before = total
+        for place in range(count):
+            polygon, start = chosen[number + place], total
+            for vertex in range(polygon[1], polygon[2]):
+                kept[total] = vertex
+                total += 1
+            polygon[0] = place if reindexes else polygon[0]
+            polygon[1], polygon[2] = start - before, total - before
+        number += count
 
 
 @register("segmentation.select_masks")
@@ -20,6 +69,7 @@ class SelectMasks(Operator):
 
     arity = (3, 3)
     devices = ("cpu",)
+    kernels = (_choose_polygons, _renumber)
 
     reindex_masks: bool = argument(False, "Whether each id becomes its place among those wanted.")
 
@@ -49,33 +99,21 @@ class SelectMasks(Operator):
         shapes = [batch.ndim() for batch in batches], polygons.values.shape[1:]
         if not is_usual or shapes != ([1, 2, 2], (3,)):
             self.infer(*(TensorType.of(batch.at(0)) for batch in batches))
-        owners, chosen = ids.owners, polygons.values[_polygons_of(ids, polygons)]
-        firsts, ends = chosen[:, 1:].astype(np.int64).T
-        ids.require(
-            (firsts >= 0) & (firsts <= ends) & (ends <= vertices.counts[owners]),
-            "a polygon's range is outside the vertices",
-        )
-        lengths = ends - firsts
-        places = np.concatenate([[0], lengths.cumsum()])
-        first_ids = ids.firsts
-        counts = places[first_ids + ids.counts] - places[first_ids]
-        self.context.resources.allowed((int(counts.max()), vertices.values.shape[1]))
-        shifts = firsts + vertices.firsts[owners] - places[:-1]
-        kept = vertices.values.take(np.arange(places[-1]) + shifts.repeat(lengths), 0)
-        chosen[:, 1] = places[:-1] - places[first_ids[owners]]
-        chosen[:, 2] = chosen[:, 1] + lengths
-        if self.reindex_masks:
-            chosen[:, 0] = ids.numbers
-        return [Rows(chosen, ids.counts).batch(), Rows(kept, counts).batch()]
-
-
-def _polygons_of(ids: Rows, polygons: Rows) -> list[int]:
-    """For each id, the last row of its sample that has it."""
-    keys = zip(polygons.owners.tolist(), polygons.values[:, 0].tolist(), strict=True)
-    unused = {key: row for row, key in enumerate(keys)}
-    wanted = zip(ids.owners.tolist(), ids.values.tolist(), strict=True)
-    rows = [unused.pop(key, -1) for key in wanted]
-    if -1 in rows:
-        missing = ids.values[rows.index(-1)]
-        ids.require(np.array(rows) >= 0, f"the mask id {missing} is repeated or has no polygon")
-    return rows
+        chosen, counts = np.empty((len(ids.values), 3), np.int64), np.empty_like(ids.counts)
+        wanted, table = ids.values.astype(np.int64), polygons.values.astype(np.int64)
+        sizes = ids.counts, polygons.counts, vertices.counts
+        fault = _choose_polygons(wanted, table, *sizes, chosen, counts)
+        if fault >= 0:
+            raise SampleError(
+                ids.owners[fault],
+                f"the mask id {ids.values[fault]} is repeated, has no polygon, or has one whose "
+                "range is outside the vertices",
+            )
+        sizes_kept = counts.tolist()
+        self.context.resources.allowed((max(sizes_kept), vertices.values.shape[1]))
+        kept = np.empty(sum(sizes_kept), np.int64)
+        _renumber(chosen, ids.counts, self.reindex_masks, kept)
+        return [
+            Rows(chosen.astype(polygons.values.dtype), ids.counts).batch(),
+            Rows(vertices.values.take(kept, 0), counts).batch(),
+        ]

@@ -35,13 +35,16 @@ def _areas(box: np.ndarray, window: np.ndarray) -> tuple[float, float, float]:
     return own, whole, shared
 
 
-@routine
-def _score(boxes: np.ndarray, window: np.ndarray, rules: _Rules) -> float:
+@inlined
+def _score(boxes: np.ndarray, window: np.ndarray, rules: _Rules, needed: float) -> float:
+    """The least or greatest overlap. It stops early once that is known to be below `needed`."""
     score = 1.0 if rules.needs_all or len(boxes) == 0 else 0.0
     for box in range(len(boxes)):
         own, whole, shared = _areas(boxes[box], window)
         overlap = shared / (own + whole - shared if rules.by_union else own) if shared else 0.0
         score = min(score, overlap) if rules.needs_all else max(score, overlap)
+        if rules.needs_all and score < needed:
+            break
     return score
 
 
@@ -63,7 +66,7 @@ def _mark_kept(boxes: np.ndarray, window: np.ndarray, rules: _Rules, kept: np.nd
     return keeps_any
 
 
-@routine
+@inlined
 def _fit_aspects(sides: np.ndarray, aspects: np.ndarray) -> bool:
     """Impose the ratios that have one value, keeping the longest side. Test the others."""
     rank = len(sides)
@@ -84,7 +87,7 @@ def _fit_aspects(sides: np.ndarray, aspects: np.ndarray) -> bool:
     return fits
 
 
-@routine
+@inlined
 def _draw_window(
     key: int,
     sample: int,
@@ -153,7 +156,7 @@ def search_windows(
                 _take_whole(window)
                 found = True
             elif _draw_window(key, sample, number + 1, image, sides, scaling, aspects, candidate):
-                score = _score(own, candidate, rules)
+                score = _score(own, candidate, rules, min(best, threshold))
                 found = score >= threshold and _mark_kept(own, candidate, rules, marks)
                 if found or score > best:
                     best = score

@@ -4,7 +4,7 @@ import numpy as np
 
 from feedline.ir.element_type import DataType
 from feedline.native.hashing import unit_draw
-from feedline.native.jit import Float64Table, kernel, routine
+from feedline.native.jit import Float64Table, inlined, kernel
 from feedline.operators.base import require
 from feedline.operators.random.distribution import Distribution
 from feedline.operators.random.draws import fill_draws
@@ -15,28 +15,46 @@ _SINGLE = np.finfo(np.float32)
 _LEAST, _MOST = float(_SINGLE.smallest_subnormal), float(_SINGLE.max)
 
 
-@routine
-def _log_gamma_draw(key: int, stream: int, shape: float) -> float:
-    """By Marsaglia and Tsang's method. A logarithm, as draws for small shapes underflow."""
+@inlined
+def _gamma_attempt(shape: float, normal: float, key: int, stream: int, number: int) -> float:
+    """One round of Marsaglia and Tsang's method. Negative if it is rejected."""
     is_small = shape < 1
     mode = shape + is_small - 1 / 3
-    spread = 1 / math.sqrt(9 * mode)
-    number = 1
+    cube, level = (1 + normal / math.sqrt(9 * mode)) ** 3, 1 - unit_draw(key, stream, number)
+    if cube <= 0 or (
+        level > 1 - 0.0331 * normal**4
+        and math.log(level) > normal**2 / 2 + mode * (1 - cube + math.log(cube))
+    ):
+        return -1.0
+    return mode * cube * (unit_draw(key, stream, number + 1) ** (1 / shape) if is_small else 1.0)
+
+
+@inlined
+def _gamma_ratio_draw(key: int, alpha: float, beta: float) -> float:
+    number = 0
     while True:
-        x, y = 2 * unit_draw(key, stream, number) - 1, 2 * unit_draw(key, stream, number + 1) - 1
-        level = 1 - unit_draw(key, stream, number + 2)
-        number += 3
+        x, y = 2 * unit_draw(key, 0, number) - 1, 2 * unit_draw(key, 0, number + 1) - 1
         radius = x * x + y * y
-        if not 0 < radius < 1:
-            continue
-        normal = x * math.sqrt(-2 * math.log(radius) / radius)
-        cube = (1 + spread * normal) ** 3
-        if cube > 0 and (
-            level < 1 - 0.0331 * normal**4
-            or math.log(level) < normal**2 / 2 + mode * (1 - cube + math.log(cube))
-        ):
-            shrink = math.log(1 - unit_draw(key, stream, 0)) / shape if is_small else 0.0
-            return math.log(mode * cube) + shrink
+        if 0 < radius < 1:
+            stretch = math.sqrt(-2 * math.log(radius) / radius)  # to two normal draws
+            first = _gamma_attempt(alpha, x * stretch, key, 1, number)
+            second = _gamma_attempt(beta, y * stretch, key, 2, number)
+            if min(first, second) >= 0:
+                return first / (first + second)
+        number += 2
+
+
+@inlined
+def _johnk_draw(key: int, alpha: float, beta: float) -> float:
+    """Jöhnk's method, for two small parameters, whose gamma draws could both underflow."""
+    number = 0
+    while True:
+        first = math.log(1 - unit_draw(key, 0, number)) / alpha
+        second = math.log(1 - unit_draw(key, 1, number)) / beta
+        odds = math.exp(-abs(first - second))
+        if math.exp(max(first, second)) * (1 + odds) <= 1:
+            return (1.0 if first > second else odds) / (1 + odds)
+        number += 1
 
 
 @kernel()
@@ -46,8 +64,10 @@ def turn_to_beta(draws: Float64Table, alphas: Float64Table, betas: Float64Table)
         alpha, beta = alphas[row % len(alphas), 0], betas[row % len(betas), 0]
         for number in range(draws.shape[1]):
             key = int(draws[row, number] * (1 << 53))
-            log_odds = _log_gamma_draw(key, 0, alpha) - _log_gamma_draw(key, 1, beta)
-            draws[row, number] = 1 / (1 + math.exp(-log_odds))
+            if max(alpha, beta) <= 1:
+                draws[row, number] = _johnk_draw(key, alpha, beta)
+            else:
+                draws[row, number] = _gamma_ratio_draw(key, alpha, beta)
 
 
 @register("random.beta")
