@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
+from graph_runs import feed, noise, run
 from PIL import Image, ImageEnhance, ImageOps
 
 from feedline import PipelineError
 from feedline.auto_aug import augmentations as known
 from feedline.auto_aug.core import augmentation, signed_bin
-from graph_runs import feed, noise, run
 
 IMAGE = noise(20, 30, 3) // 2 + 40
 

@@ -4,13 +4,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from graph_runs import feed, next_outputs, noise, pipeline_of, run
 
 from feedline import Pipeline, PipelineError, types
 from feedline.auto_aug.auto_augment import apply_auto_augment, auto_augment
 from feedline.auto_aug.core import Policy, augmentation, select
 from feedline.auto_aug.rand_augment import apply_rand_augment, rand_augment
 from feedline.auto_aug.trivial_augment import apply_trivial_augment, trivial_augment_wide
-from graph_runs import feed, next_outputs, noise, pipeline_of, run
 
 COUNT = 2000
 

@@ -74,6 +74,28 @@ def python_loops(x, a, b):
     return x
 
 
+def skips(x, a, b):
+    for step in range(3):
+        if a:
+            if x > step:
+                continue
+            x = x * 2
+        x = x + 5
+    return x
+
+
+def guarded_returns(x, a, b):
+    def doubled(value):
+        return value * 2 if 0 < value <= 7 != 8 else value
+
+    try:
+        if a:
+            return sum(map(doubled, [x, x + 1]))
+        return doubled(x)
+    except KeyError:
+        return 0
+
+
 def containers(x, a, b):
     state = {"total": x}
     if a:
@@ -139,6 +161,7 @@ class Stateful(Base):
 BODIES = [
     *(chain, nested, early_returns, logic, guarded_division, python_loops, containers),
     *(closures, lambdas, recursion, constant_conditions, untaken, Stateful()),
+    *(skips, guarded_returns),
 ]
 
 
@@ -209,6 +232,14 @@ def test_a_branch_sees_only_its_samples():
 
     assert samples(graph, prefetch_queue_depth=1, exec_async=False) == list(X)
     assert seen[:3] == list(X[A]) and set(seen) == set(X[A])
+
+
+def test_an_argument_may_be_an_enum_that_a_branch_chose():
+    def graph():
+        chosen = types.INTERP_NN if feed(A) else types.INTERP_LINEAR
+        return fn.resize(np.uint8([[[0], [100]]]), size=[1, 4], interp_type=chosen)
+
+    assert [each[0, 1, 0] for each in samples(graph)] == [0 if a else 25 for a in A]
 
 
 def test_branches_serialize():

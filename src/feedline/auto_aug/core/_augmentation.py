@@ -31,7 +31,7 @@ class Augmentation:
         name: str | None = None,
     ) -> None:
         self.op, self.mag_range, self.randomly_negate = op, mag_range, bool(randomly_negate)
-        self.mag_to_param: Callable[[float], Any] = mag_to_param or np.asarray
+        self.mag_to_param: Callable[[Any], Any] = mag_to_param or np.asarray
         self.param_device = param_device or "cpu"
         self.name = name or str(getattr(op, "__name__", type(op).__name__))
         self.__doc__ = op.__doc__
@@ -82,7 +82,7 @@ class Augmentation:
                 require_whole(self.name, "num_magnitude_bins", bin_count, size, size)
             return self.mag_range
         require_whole(self.name, "num_magnitude_bins", bin_count, 1)
-        low, high = self.mag_range or ()
+        low, high = np.asarray(self.mag_range)
         return np.linspace(low, high, bin_count, dtype=np.float32)
 
     def _parameter(self, chosen: Any, magnitudes: np.ndarray, device: str) -> Any:

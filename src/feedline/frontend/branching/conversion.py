@@ -43,6 +43,8 @@ def converted(function: Any) -> Any:
         return _converted_function(function)
     if isinstance(function, MethodType):
         return MethodType(converted(function.__func__), function.__self__)
+    if function is map or function is functools.reduce:
+        return lambda applied, *rest, **named: function(converted(applied), *rest, **named)
     if type(function) is functools.partial:
         return functools.partial(converted(function.func), *function.args, **function.keywords)
     method = inspect.getattr_static(type(function), "__call__", None)
@@ -58,6 +60,7 @@ _RUNTIME = SimpleNamespace(
     converted=converted,
     both=expressions.both,
     choose=expressions.choose,
+    compare=expressions.compare,
     either=expressions.either,
     negate=expressions.negate,
 )

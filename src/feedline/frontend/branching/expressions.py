@@ -1,4 +1,4 @@
-"""What rewritten code calls for `x if c else y`, `and`, `or` and `not`."""
+"""What rewritten code calls for `x if c else y`, `and`, `or`, `not` and `a < b < c`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +31,11 @@ def negate(operand: Any) -> Any:
     if isinstance(operand, DataNode):
         return Fork(operand, "not").evaluate([lambda: False, lambda: True])
     return not operand
+
+
+def compare(left: Any, test: Callable[[Any, Any], Any], operand: Deferred, *later: Any) -> Any:
+    holds = test(left, right := operand())
+    return both(holds, lambda: compare(right, *later)) if later else holds
 
 
 def _truth(operand: Any) -> Any:

@@ -1,5 +1,6 @@
 """A choice between branches by a node, and the joining of what the branches give."""
 
+import enum
 import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -13,7 +14,7 @@ from feedline.ir.errors import Origin, PipelineError
 from feedline.ir.graph import Node, Value
 from feedline.operators.registry import checked
 
-_TENSOR_LIKE = (DataNode, ScalarConstant, numbers.Real, np.ndarray, np.generic)
+_TENSOR_LIKE = (DataNode, ScalarConstant, numbers.Real, enum.Enum, np.ndarray, np.generic)
 _USES = """
     getattr getitem call iter len bool int float index array neg abs invert lt le gt ge
     add sub mul truediv floordiv mod pow and or xor radd rsub rmul rtruediv

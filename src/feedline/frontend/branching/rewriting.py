@@ -8,7 +8,7 @@ import ast
 import itertools
 from typing import Any
 
-from feedline.frontend.branching.returns import with_one_return
+from feedline.frontend.branching.jumps import with_one_return, without_continue
 from feedline.frontend.branching.statements import RESULT
 from feedline.frontend.branching.syntax import RESULT_NAME, SCOPES, assigned, own_nodes, parsed
 
@@ -63,6 +63,23 @@ class _Rewriter(ast.NodeTransformer):
         opening.value.args[0], first.body = node.test, node.body
         second.body += [*parsed(updates, node), *node.orelse]
         return [opening, first, second, *closing]
+
+    def visit_For(self, node: ast.For | ast.While) -> ast.AST:
+        node.body = without_continue(node.body)
+        return self.generic_visit(node)
+
+    visit_While = visit_For
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        if len(node.ops) == 1 or _needs_its_frame(node.comparators):
+            return node
+        links = []
+        for relation, right in zip(node.ops, node.comparators, strict=True):
+            test = parsed("lambda left, right: left < right", node)[0].value
+            test.body.ops = [relation]
+            links += [test, _deferred(right)]
+        return _runtime_call("compare", node, node.left, *links)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         self.generic_visit(node)

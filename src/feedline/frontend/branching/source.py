@@ -58,7 +58,8 @@ def _definitions(text: str) -> dict[tuple[str, int], list[_Definition]]:
         if isinstance(node, ast.Lambda):
             found["<lambda>", node.lineno].append(node)
         elif isinstance(node, ast.FunctionDef):
-            found[node.name, min(x.lineno for x in (node, *node.decorator_list))].append(node)
+            first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+            found[node.name, first_line].append(node)
     return found
 
 

@@ -14,8 +14,8 @@ Variables = Mapping[str, Callable[[], Any]]
 
 RESULT = "the returned value"
 _LEFT_EARLY = (
-    "a branch on a node must run to its end: it can't be left by `break`, `continue`, a caught "
-    "exception, or a `return` from inside a loop or a `try`"
+    "a branch on a node must run to its end: it can't be left by `break`, a caught exception, "
+    "a `return` inside a loop, or a jump out of a `with` or `try` that other statements follow"
 )
 
 
