@@ -103,6 +103,12 @@ def test_crops_meet_the_threshold_and_keep_boxes_by_centre():
     assert {len(crop[2]) for crop in drawn} == {1, 2}
 
 
+def test_a_window_that_keeps_no_box_ends_its_thresholds_turn():
+    corner = np.float32([[0.1, 0.1, 0.2, 0.2]])
+    drawn = crops(corner, 2000, scaling=[0.3, 1], aspect_ratio=[0.5, 2], num_attempts=50)
+    assert np.mean([(crop[1] == 1).all() for crop in drawn]) == pytest.approx(0.76, abs=0.04)
+
+
 def test_one_aspect_ratio_is_imposed_in_pixels():
     drawn = crops(scaling=[0.3, 0.6], aspect_ratio=[4, 4], input_shape=[200, 100])
     ratios = {round(float(sides[0] / sides[1]), 4) for _, sides, *_ in drawn}

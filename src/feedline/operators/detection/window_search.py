@@ -146,18 +146,21 @@ def search_windows(
         first, end = end, end + counts[sample]
         own, marks, window = boxes[first:end], kept[first:end], windows[sample]
         image, sides = images[sample % len(images)], fixed[sample % len(fixed)]
-        best, threshold, found = -1.0, 0.0, False
+        best, threshold, attempts_left, found = -1.0, 0.0, 0, False
         _take_whole(window)
         for attempt in range(attempts):
             number = attempt * _DRAWS_PER_ATTEMPT
-            if attempt % attempts_each == 0:
+            if attempts_left == 0:
                 threshold = thresholds[int(unit_draw(key, sample, number) * len(thresholds))]
+                attempts_left = attempts_each
+            attempts_left -= 1
             if threshold == NO_CROP:
                 _take_whole(window)
                 found = True
             elif _draw_window(key, sample, number + 1, image, sides, scaling, aspects, candidate):
                 score = _score(own, candidate, rules, min(best, threshold))
-                found = score >= threshold and _mark_kept(own, candidate, rules, marks)
+                if score >= threshold:  # this ends a threshold's turn, even if no box is kept
+                    found, attempts_left = _mark_kept(own, candidate, rules, marks), 0
                 if found or score > best:
                     best = score
                     for place in range(len(window)):
