@@ -1,10 +1,12 @@
 """Running one primitive the plain way, on one thread."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
 from feedline.ir.errors import SampleError
+from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Operator, Sample, SampleOperator
 from feedline.operators.context import Context
@@ -41,13 +43,18 @@ def as_batches(rows: Sequence[Sequence[Sample]]) -> list[TensorList]:
     return batches
 
 
+_any_shape = functools.cache(PartialShape.dynamic)
+
+
 def require_type(declared: TensorType, batch: TensorList) -> None:
     """Blame the first sample that is not of the declared type."""
     samples = batch._samples
     if isinstance(samples, np.ndarray):
         shapes, dtype = [samples.shape[1:]], samples.dtype
-    else:
+    elif declared.shape != _any_shape(declared.shape.rank):
         shapes, dtype = batch.shape(), samples[0].dtype
+    else:  # all samples have the first one's rank
+        shapes, dtype = [samples[0].shape], samples[0].dtype
     for shape in dict.fromkeys(shapes):
         if not declared.admits(shape, dtype, batch.layout()):
             index = shapes.index(shape)

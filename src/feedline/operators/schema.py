@@ -108,13 +108,14 @@ def _listed(value: Any) -> Iterable[Any]:
 
 
 def _read_float(value: Any) -> float:
+    value = value.value if isinstance(value, enum.Enum) else value  # as in a list to draw from
     if not isinstance(value, numbers.Real | np.bool_) or math.isnan(value):
         raise TypeError
     return float(value)
 
 
 def _read_int(value: Any) -> int:
-    if _read_float(value) % 1:
+    if isinstance(value, enum.Enum) or _read_float(value) % 1:
         raise TypeError
     return int(value)
 

@@ -99,7 +99,9 @@ class TensorList:
         return DataType.of(samples[0].dtype if isinstance(samples, list) else samples.dtype)
 
     def shape(self) -> list[tuple[int, ...]]:
-        return [tuple(row) for row in shapes_of(self._samples).tolist()]
+        if isinstance(self._samples, list):
+            return [sample.shape for sample in self._samples]
+        return list(map(tuple, shapes_of(self._samples).tolist()))
 
     def ndim(self) -> int:
         samples = self._samples
@@ -113,7 +115,10 @@ class TensorList:
 
     def is_dense_tensor(self) -> bool:
         """Whether all samples have one shape."""
-        return isinstance(self._samples, np.ndarray) or len(set(self.shape())) == 1
+        samples = self._samples
+        if isinstance(samples, np.ndarray):
+            return True
+        return samples[0].shape == samples[-1].shape and len(set(self.shape())) == 1
 
     def as_array(self) -> np.ndarray:
         """The batch as one array. A pipeline's output needs no copy for this."""
