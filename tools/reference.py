@@ -5,6 +5,7 @@ python -m tools.reference [--check]
 
 import enum
 import inspect
+import subprocess
 import sys
 import textwrap
 from collections.abc import Callable, Iterator
@@ -26,7 +27,6 @@ _ENUMS = {kind: name for name, kind in vars(types).items() if name.startswith("D
 _STUB_HEAD = f"""\
 # {_WARNING}
 
-import builtins
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
@@ -86,7 +86,6 @@ def _reference() -> str:
 
 
 def _annotation(argument: Argument) -> str:
-    # Operators are called `slice`, `sum` and so on, but none hides the name of a type.
     plain = {bool: "bool | int", str: "str | PathLike[str]", int: "int", float: "float"}
     one = f"types.{_ENUMS[argument.kind]}" if argument.kind in _ENUMS else plain.get(argument.kind)
     if one is None:
@@ -142,7 +141,8 @@ def _namespace(paths: dict[str, str], member: Member, is_nested: bool) -> list[s
 def _stub(member: Member, others: list[str]) -> str:
     paths = {op: op for op in public_operators()} | OPERATORS
     lines = [_STUB_HEAD, *others, "custom: Any", *_namespace(paths, member, False), ""]
-    return "\n".join(lines).replace("import builtins\n", "")
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", "stub.pyi"]
+    return subprocess.check_output(formatter, input="\n".join(lines), text=True, cwd=_ROOT)
 
 
 def _files() -> dict[Path, str]:

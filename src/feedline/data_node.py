@@ -55,11 +55,19 @@ class DataNode:
 
     def shape(self, *, dtype: DataType | None = None, device: str = "cpu") -> "DataNode":
         """The shape of each sample."""
-        attributes = {"dtype": dtype} if dtype else {}
-        node = Node(
-            "shapes", (self._value,), attributes, device=device, origin=Origin.here("shape")
-        )
+        return self._described("shapes", "shape", device, **({"dtype": dtype} if dtype else {}))
+
+    def source_info(self, *, device: str = "cpu") -> "DataNode":
+        """Where each sample came from, such as a file's path, as bytes."""
+        return self._described("get_property", "source_info", device, key="source_info")
+
+    def _described(self, op: str, title: str, device: str, **attributes: Any) -> "DataNode":
+        node = Node(op, (self._value,), attributes, device=device, origin=Origin.here(title))
         return DataNode(Value(checked(node)))
+
+    def property(self, key: str, *, device: str = "cpu") -> "DataNode":
+        """Each sample's "source_info" or "layout", as bytes."""
+        return self._described("get_property", "property", device, key=key)
 
     __add__, __radd__ = _arithmetic("+"), _arithmetic("+", reflected=True)
     __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", reflected=True)

@@ -25,6 +25,11 @@ def strings(tmp_path_factory):
     return write_dataset(tmp_path_factory.mktemp("dataset"))
 
 
+@pytest.fixture(autouse=True)
+def folder_for_dumped_images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def differs(value, declared, iterations):
     """Check a result against the reference, and tell whether it was rounded differently."""
     is_draw = value.text.startswith("random.")

@@ -18,7 +18,7 @@ _TARGETS = {
     "vng_ocv": "RGB_VNG",
     "gray_ocv": "GRAY",
 }
-_MARGIN = 8  # more rows than any of the algorithms reads, or treats as a border
+_MARGIN, _VNG_MARGIN = 2, 8  # the rows that an algorithm reads, or treats as a border
 
 
 @register("debayer")
@@ -56,8 +56,9 @@ class Debayer(FrameOperator):
         out, layout = self.output(kind.shape.to_shape(), image.array.dtype), kind.layout or ""
         if out.size:
             mosaics = as_planes(image.array, layout)
+            margin = _VNG_MARGIN if self.algorithm == "vng_ocv" else _MARGIN
             for mosaic, result in zip(mosaics, as_planes(out, layout), strict=True):
-                convert_color(mosaic, code, result, _MARGIN)
+                convert_color(mosaic, code, result, margin)
         return Sample(out, layout)
 
     def _code(self) -> int:

@@ -17,10 +17,10 @@ from feedline.operators.image_forms import ImageForms, require_channels
 from feedline.operators.registry import register
 from feedline.operators.schema import REQUIRED, argument
 
-ELEMENTS = (DataType.UINT8, DataType.INT16, DataType.INT32, DataType.FLOAT)
+ELEMENTS = (DataType.UINT8, DataType.INT16, DataType.INT32, DataType.FLOAT16, DataType.FLOAT)
 
 _LAYOUTS = "HWC FHWC DHWC FDHWC"
-_ANY_LEVELS = ImageForms("uint8 int16 int32 float32", _LAYOUTS)
+_ANY_LEVELS = ImageForms("uint8 int16 int32 float16 float32", _LAYOUTS)
 _BYTE_LEVELS = ImageForms("uint8", _LAYOUTS)
 
 

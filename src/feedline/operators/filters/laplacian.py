@@ -24,7 +24,7 @@ class Laplacian(LinearFilter):
         (3,), "The derivative's taps, odd and at most 23: one, or one an axis.", minimum=3
     )
     smoothing_size: PerSample[Ints | None] = argument(
-        None, "The smoothing's taps, likewise; 1 is none. By default `window_size`.", minimum=1
+        None, "The smoothing's taps, likewise; 1 is none. By default the derivative's.", minimum=1
     )
     scale: PerSample[Floats] = argument((1.0,), "A factor for the derivatives, or one for each.")
     normalized_kernel: bool = argument(
@@ -63,9 +63,9 @@ class Laplacian(LinearFilter):
     def _terms(self, count: int) -> list[Sequence[np.ndarray]]:
         """For each derivative, a window for each axis."""
         sizes = per_axis("window_size", self.window_size, count)
-        smoothing = per_axis("smoothing_size", self.smoothing_size or sizes, count)
         terms: list[Sequence[np.ndarray]] = []
         for axis, scale in enumerate(per_axis("scale", self.scale, count)):
+            smoothing = per_axis("smoothing_size", self.smoothing_size or [sizes[axis]], count)
             windows = [_binomial(size) for size in smoothing]
             windows[axis] = _second_difference(sizes[axis])
             if self.normalized_kernel:

@@ -18,7 +18,8 @@ def fold(function: np.ufunc, values: np.ndarray, axes: Ints, dtype: np.dtype[Any
         if axis == values.ndim - 1:
             total = values[..., :1].astype(dtype)
             for channel in range(1, values.shape[-1]):
-                function(total, values[..., channel, None], total, dtype=dtype, casting="unsafe")
+                part = values[..., channel, None]
+                function(total, part, out=total, dtype=dtype, casting="unsafe")
             values = total
         else:
             values = function.reduce(values, axis, dtype, keepdims=True)

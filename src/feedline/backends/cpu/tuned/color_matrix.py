@@ -1,20 +1,26 @@
 """Colour matrices on 16 pixels at a time, which stay in registers through every stage."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from feedline.backends.cpu.chain import ChainStep
 from feedline.backends.cpu.levels import InputBytes, rounded_levels, run_on_levels
-from feedline.backends.cpu.tuning import tuned_operator
+from feedline.backends.cpu.tuning import tuned_operator, tuned_step
+from feedline.backends.step import Work, Workspace, for_each
+from feedline.ir.errors import SampleError
 from feedline.ir.tensor_type import TensorType
 from feedline.native import vector
 from feedline.native.jit import Bytes, Float32s, Float64s, Float64Table, inlined, kernel
 from feedline.native.memory import address_of, array_at, read
 from feedline.native.vector import Vector
-from feedline.operators.base import Sample
+from feedline.operators.base import Sample, is_sequence
 from feedline.operators.color.coefficients import FULL_RANGES, MATRIX_SIZE, MID_GREYS, ROW_SIZE
 from feedline.operators.color.matrix import ColorMatrix, Stage, infer_stages
+from feedline.operators.context import Context
+from feedline.storage.tensor_list import TensorList
 
 _LANES = 16
 _TRIPLES = 3 * _LANES
@@ -133,6 +139,10 @@ class _Setup(NamedTuple):
     strides: tuple[int, int]
     """How many values the kernel takes as a pixel, in and out."""
 
+    def apply(self, pixels: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+        matrices = np.empty(len(self.settings) * MATRIX_SIZE, np.float32)
+        run_on_levels(apply_matrices, pixels, out, rows, self.settings, matrices, *self.strides)
+
 
 @functools.lru_cache(maxsize=256)
 def _setup(
@@ -160,7 +170,34 @@ class CompiledColorMatrix(ColorMatrix):
             return super().run(image, *rows)
         setup = _setup(self.stages, pixels.ndim, pixels.shape[-1:], pixels.dtype, image.layout)
         out = self.output((*pixels.shape[:-1], setup.channels), setup.element)
-        joined = np.concatenate([row.array for row in rows])
-        matrices = np.empty(len(rows) * MATRIX_SIZE, np.float32)
-        run_on_levels(apply_matrices, pixels, out, joined, setup.settings, matrices, *setup.strides)
+        setup.apply(pixels, np.concatenate([row.array for row in rows]), out)
         return Sample(out, setup.layout)
+
+
+@tuned_step("color_matrix")
+class ColorMatrixStep(ChainStep):
+    """Checks a dense batch once, as Python's work for a sample costs as much as the kernel's."""
+
+    def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
+        images, setup = operands[0]._samples, self._shared_setup(*operands)
+        if setup is None:
+            return (yield from super().run(context, operands))
+        shape = context.resources.allowed((*images[0].shape[:-1], setup.channels))
+        out = context.resources.pool.empty((len(images), *shape), setup.element)
+        rows = np.concatenate([batch.as_array() for batch in operands[1:]], axis=1)
+
+        def run_one(index: int, _: Workspace) -> None:
+            setup.apply(images[index], rows[index], out[index])
+
+        yield from for_each(range(len(images)), run_one)
+        return [TensorList._of(out, setup.layout)]
+
+    def _shared_setup(self, images: TensorList, *rows: TensorList) -> _Setup | None:
+        first, stages = images.at(0), self.node.attributes["stages"]
+        is_dense = isinstance(images._samples, np.ndarray)
+        if not is_dense or first.size < _TRIPLES or any(is_sequence(x.layout()) for x in rows):
+            return None
+        try:
+            return _setup(stages, first.ndim, first.shape[-1:], first.dtype, images.layout())
+        except ValueError as error:
+            raise SampleError(0, str(error)) from None

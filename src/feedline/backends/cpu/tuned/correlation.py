@@ -126,7 +126,8 @@ def correlate_planes(
     taps = _list_taps(weights, breadth, pitch, channels, places, factors)
     row_taps = _list_taps(along_row, reach, 0, channels, row_places, row_factors)
     ring_size = depth * pitch
-    summed, finished = lines[ring_size : ring_size + pitch], lines[ring_size + pitch :]
+    is_separable = reach > 1 or along_row[0] != 1
+    summed, finished = lines[ring_size:], lines[ring_size + is_separable * pitch :]
     summed_size = (len(columns) - breadth + 1) * channels
     row_size, written = summed_size - (reach - 1) * channels, 0
     for plane in range(planes):
@@ -148,7 +149,8 @@ def correlate_planes(
                 place = read(places, tap) + oldest
                 write(turned, tap, place - ring_size if place >= ring_size else place)
             _weigh(lines, turned[:taps], factors, summed_size, summed)
-            _weigh(summed, row_places[:row_taps], row_factors, row_size, finished)
+            if is_separable:
+                _weigh(summed, row_places[:row_taps], row_factors, row_size, finished)
             _write_levels(finished[:row_size], target[written:], writes_floats)
             written += row_size * (4 if writes_floats else 1)
 

@@ -1,0 +1,106 @@
+import gzip
+import io
+import zlib
+
+import numpy as np
+import pytest
+from graph_runs import feed, noise, result, run
+
+from feedline import PipelineError, fn, types
+from feedline.formats import lz4
+
+# "ab", then 23 bytes from 2 back, then 16 literals.
+LZ4_BLOCK = b"\x2fab\x02\x00\x04\xf0\x01" + bytes(range(16))
+LZ4_PLAIN = (b"ab" * 13)[:25] + bytes(range(16))
+
+
+def as_node(*files):
+    return feed([np.frombuffer(file, np.uint8) for file in files])
+
+
+def npy(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, np.asanyarray(array), version)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        noise(3, 4, dtype="f4"),
+        np.asfortranarray(noise(3, 4, 2)),
+        noise(5, dtype=">i2"),
+        np.float64(2.5),
+        np.zeros((0, 3)),
+        noise(4) > 99,
+    ],
+)
+@pytest.mark.parametrize("version", [(1, 0), (2, 0)])
+def test_npy_files(array, version):
+    decoded = result(fn.decoders.numpy(as_node(npy(array, version))))
+    assert (decoded.dtype, decoded.shape) == (array.dtype.newbyteorder("="), array.shape)
+    np.testing.assert_array_equal(decoded, array)
+
+
+def test_npy_files_of_two_types_need_a_dtype():
+    files = as_node(npy([2.5]), npy([300]))
+    (output,) = run(fn.decoders.numpy(files, dtype=types.UINT8), batch_size=2)
+    np.testing.assert_array_equal(output.samples, [[3], [255]])
+    with pytest.raises(PipelineError, match="give a 'dtype'"):
+        run(fn.decoders.numpy(files), batch_size=2)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        (b"", "not a .npy file"),
+        (npy([1, 2])[:20], "cut short"),
+        (npy([1, 2])[:-1], "needs 16 bytes"),
+        (npy([1, 2]).replace(b"(2,)", b"(-2)"), "damaged"),
+        (npy([1, 2]).replace(b"(2,), ", b"(-2,),"), "has the shape"),
+        (npy([{}]), "numbers or booleans"),
+        (npy([1j]), "numbers or booleans"),
+    ],
+)
+def test_bad_npy_files(file, message):
+    with pytest.raises(PipelineError, match=message):
+        run(fn.decoders.numpy(as_node(file)))
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "packed"),
+    [
+        ("LZ4", LZ4_BLOCK),
+        ("zlib", zlib.compress(LZ4_PLAIN)),
+        ("deflate", zlib.compress(LZ4_PLAIN)[2:-4]),
+        ("gzip", gzip.compress(LZ4_PLAIN, mtime=0)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_inflating(algorithm, packed):
+    def inflated(data, length):
+        return result(fn.decoders.inflate(as_node(data), shape=length, algorithm=algorithm))
+
+    assert inflated(packed, 43).tobytes() == LZ4_PLAIN + bytes(2)
+    with pytest.raises(PipelineError, match="longer than the 40 bytes"):
+        inflated(packed, 40)
+    with pytest.raises(PipelineError, match="damaged"):
+        inflated(packed[:-1], 41)
+
+
+@pytest.mark.parametrize("chunks", [{"chunk_sizes": [3, 3]}, {"chunk_offsets": [0, 3]}])
+def test_chunks_become_frames(chunks):
+    data = as_node(b"\x20\x01\x00\x20\x02\x00")
+    (output,) = run(fn.decoders.inflate(data, shape=1, dtype=types.INT16, layout="X", **chunks))
+    assert (output.layout, output.samples[0].tolist()) == ("FX", [[1], [2]])
+    with pytest.raises(PipelineError, match="outside the input"):
+        run(fn.decoders.inflate(data[:2], shape=2, **chunks))
+
+
+def test_damaged_lz4_blocks_stay_inside_their_output():
+    chance = np.random.default_rng(0)
+    for _ in range(3000):
+        block, memory = np.uint8([*LZ4_BLOCK]), np.full(120, 0xEE, np.uint8)
+        block[chance.integers(len(block), size=2)] = chance.integers(256, size=2)
+        assert lz4.decompress(block[: chance.integers(30)], memory[40:81]) <= 41
+        assert (memory[:40] == 0xEE).all() and (memory[81:] == 0xEE).all()
