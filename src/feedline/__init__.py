@@ -1,6 +1,7 @@
 """Feedline reads, decodes and augments training data, with NVIDIA DALI's interface."""
 
-from typing import NoReturn as _NoReturn
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
 
 from feedline import fn, ir, math, ops, pipeline, tensors, types
 from feedline.frontend.indexing import newaxis
@@ -23,9 +24,12 @@ __all__ = [
     "types",
 ]
 
-_UNSUPPORTED = ("auto_aug", "tfrecord")
+_UNSUPPORTED = ("tfrecord",)
+_ON_DEMAND = ("auto_aug", "custom")
 
 
-def __getattr__(name: str) -> _NoReturn:
+def __getattr__(name: str) -> _ModuleType:
+    if name in _ON_DEMAND:
+        return _import_module(f"{__name__}.{name}")
     reason = ": this part of DALI is not supported" if name in _UNSUPPORTED else ""
     raise AttributeError(f"module 'feedline' has no attribute {name!r}{reason}")

@@ -32,8 +32,9 @@ def written_index(index: Any, node_class: type) -> tuple[list[str], list[Any]]:
         if isinstance(value, node_class):
             nodes.append(value)
             return FROM_NODE
+        plain: Any = value.value if isinstance(value, ScalarConstant) else value
         try:
-            return str(operator.index(value.value if isinstance(value, ScalarConstant) else value))
+            return str(operator.index(plain))
         except TypeError:
             problem = f"an index must be an integer or a node, not a {type(value).__name__}"
             raise ArgumentError(Origin.here("indexing").cite(problem)) from None

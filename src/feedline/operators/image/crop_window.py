@@ -43,7 +43,7 @@ def place_windows(
 
 class CropWindow(Geometric):
     kernels: ClassVar[Kernels] = (place_windows,)
-    assumed_layouts = Geometric.assumed_layouts | {4: "DHWC"}  # type: ignore[operator]
+    assumed_layouts: ClassVar[Mapping[int, str]] = {**Geometric.assumed_layouts, 4: "DHWC"}
 
     crop: PerSample[Floats | None] = argument(
         None, "The window's (height, width) or (depth, height, width). Below 1 keeps all."

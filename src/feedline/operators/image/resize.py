@@ -1,5 +1,6 @@
 import math
 from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from feedline.ir.graph import Value
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.native.jit import Float64Cube, Float64s, Float64Table, Int64s, kernel, routine
-from feedline.operators.base import settled_by
+from feedline.operators.base import Kernels, settled_by
 from feedline.operators.image.resampling import MAX_OVERHANG, Resampling, stretch
 from feedline.operators.registry import derive
 from feedline.operators.sampling.geometric import MAX_SIDE, register_geometric, spatial_axes
@@ -87,7 +88,7 @@ def choose_sizes(
 class Resizing(Resampling):
     """Resamples a region of some axes to extents that may be missing or fractional."""
 
-    kernels = (choose_sizes, stretch)
+    kernels: ClassVar[Kernels] = (choose_sizes, stretch)
 
     mode: str = argument(
         "default",

@@ -85,7 +85,7 @@ class TakeWindow(_Borders, SampleOperator):
         if not out.size:
             return out
         repeats = self.out_of_bounds_policy in _REPEATING
-        places = [slice(None)] * out.ndim
+        places: list[Any] = [slice(None)] * out.ndim
         for axis, (start, size, extent) in enumerate(zip(starts, sizes, values.shape, strict=True)):
             low, high = (min(max(end, 0), extent) for end in (start, start + size))
             if repeats and high - low < size:

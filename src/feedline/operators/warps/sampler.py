@@ -52,7 +52,7 @@ def warp(pixels: np.ndarray, positions: np.ndarray, reading: Reading, out: np.nd
         total = np.zeros(out.shape)
         for corner in itertools.product(*taps):
             indices, weights = zip(*corner, strict=True)
-            total += padded[indices] * math.prod(weights)[..., np.newaxis]
+            total += padded[indices] * np.expand_dims(math.prod(weights), -1)
     convert(total, out)
 
 

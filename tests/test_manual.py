@@ -1,0 +1,41 @@
+"""Every example in the manual that begins with an import runs as written."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from feedline.operators import registry
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = {
+    f"{page.stem} {number}": code
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for number, code in enumerate(re.findall(r"(?s)```python\n(.*?)```", page.read_text("utf-8")))
+    if code.startswith(("from ", "import "))
+}
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """A current folder with the files that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    for number in range(16):
+        folder = tmp_path / "photos" / f"class {number % 2}"
+        folder.mkdir(parents=True, exist_ok=True)
+        pixels = np.random.default_rng(number).integers(0, 256, (120, 160, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.jpg")
+    known = set(registry.public_operators())
+    yield tmp_path
+    for name in set(registry.public_operators()) - known:
+        registry.unregister(name)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_an_example_runs(name, workplace):
+    script = workplace / "example.py"
+    script.write_text(EXAMPLES[name], "utf-8")
+    assert runpy.run_path(str(script), run_name="__main__")
