@@ -62,9 +62,8 @@ class Debayer(FrameOperator):
         return Sample(out, layout)
 
     def _code(self) -> int:
-        if self.blue_position not in _PATTERNS:
+        position = self.blue_position * 2 if len(self.blue_position) == 1 else self.blue_position
+        if position not in _PATTERNS:
             found = list(self.blue_position)
             raise ValueError(f"'blue_position' must be two numbers, each 0 or 1, not {found}")
-        return getattr(
-            cv2, f"COLOR_Bayer{_PATTERNS[self.blue_position]}2{_TARGETS[self.algorithm]}"
-        )
+        return getattr(cv2, f"COLOR_Bayer{_PATTERNS[position]}2{_TARGETS[self.algorithm]}")

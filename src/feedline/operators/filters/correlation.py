@@ -8,6 +8,8 @@ import numpy as np
 
 from feedline.ir.element_type import DataType
 from feedline.ir.tensor_type import TensorType
+from feedline.operators.base import Allocator, Sample, is_sequence
+from feedline.operators.context import Context
 from feedline.operators.conversion import convert
 from feedline.operators.filters.borders import Padding, padding
 from feedline.operators.frames import FrameOperator
@@ -53,6 +55,20 @@ class LinearFilter(FrameOperator):
     dtype: DataType | None = argument(
         None, "The output's element type: FLOAT, or the input's, which is the default."
     )
+
+    def run_sample(
+        self, context: Context, index: int, operands: Sequence[Sample], output: Allocator
+    ) -> Sample:
+        (pixels, layout), *others = operands
+        if not (layout.startswith("CF") and any(is_sequence(each.layout) for each in others)):
+            return super().run_sample(context, index, operands, output)
+        # Only a leading axis is cut into frames, so the channels step behind it for a while.
+        frames = Sample(np.ascontiguousarray(pixels.swapaxes(0, 1)), f"FC{layout[2:]}")
+        filtered = super().run_sample(context, index, [frames, *others], np.empty).array
+        filtered = filtered.swapaxes(0, 1)
+        out = output(filtered.shape, filtered.dtype)
+        out[...] = filtered
+        return Sample(out, layout)
 
     def result_element(self, source: DataType | None) -> DataType | None:
         if source is not None and self.dtype not in (None, DataType.FLOAT, source):

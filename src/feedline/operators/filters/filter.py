@@ -120,7 +120,7 @@ class Filter(LinearFilter):
         fill: float,
         out: np.ndarray,
     ) -> None:
-        self.context.repaddings.allowed((len(paddings[0].sources), *volume.shape[1:]))
+        self.context.resources.allowed((len(paddings[0].sources), *volume.shape[1:]))
         padded = paddings[0].applied(volume.astype(np.float32), 0, fill)
         total, term = self.floats(out.shape), self.floats(out.shape)
         total[...] = 0

@@ -18,7 +18,8 @@ class ShotNoise(Noise):
 
     family = "shot noise"
 
-    factor: PerSample[float] = argument(20.0, "What one event adds. 0 leaves the input as it is.")
+    # DALI documents a default of 20, but its outputs are multiples of 12.
+    factor: PerSample[float] = argument(12.0, "What one event adds. 0 leaves the input as it is.")
 
     @np.errstate(all="ignore")
     def run(self, values: Sample) -> np.ndarray:
