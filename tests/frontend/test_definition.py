@@ -4,6 +4,7 @@ from small_pipelines import numbered, numbers, pipeline_of, run
 
 import feedline
 from feedline import ArgumentError, Pipeline, PipelineError, fn, ops, pipeline_def, types
+from feedline.frontend.namespaces import class_name
 from feedline.frontend.spellings import OPERATORS
 from feedline.operators.registry import public_operators
 
@@ -23,7 +24,7 @@ def looked_up(module, path):
 def test_every_operator_has_both_forms_under_all_its_names():
     def class_of(path):
         package, dot, name = path.rpartition(".")
-        return looked_up(ops, package + dot + name.title().replace("_", ""))
+        return looked_up(ops, package + dot + class_name(name))
 
     for op, kind in public_operators().items():
         assert all(name in looked_up(fn, op).__doc__ for name in kind.schema)

@@ -51,7 +51,10 @@ def test_perspective_is_opencvs(border, name):
     )
     flags = getattr(cv2, f"INTER_{name}") | cv2.WARP_INVERSE_MAP
     mode = getattr(cv2, f"BORDER_{border.upper()}")
-    expected = cv2.warpPerspective(smooth, HOMOGRAPHY, (80, 70), flags=flags, borderMode=mode)
+    # Some versions of OpenCV get cubic samples wrong far outside the image, so it is padded first.
+    padded, shift = cv2.copyMakeBorder(smooth, *[200] * 4, mode), np.eye(3)
+    shift[:2, 2] = 200
+    expected = cv2.warpPerspective(padded, shift @ HOMOGRAPHY, (80, 70), flags=flags)
     np.testing.assert_allclose(assert_backends_agree(node).astype(int), expected, atol=4)
 
 

@@ -38,7 +38,7 @@ def as_batches(rows: Sequence[Sequence[Sample]]) -> list[TensorList]:
     batches = []
     for column in zip(*rows, strict=True):
         arrays = [np.asarray(each.array, order="C") for each in column]
-        require_one_rank(arrays)
+        require_one_kind(arrays)
         batches.append(TensorList._of(arrays, column[0].layout))
     return batches
 
@@ -62,11 +62,14 @@ def require_type(declared: TensorType, batch: TensorList) -> None:
             raise SampleError(index, f"expected {declared}, but got {found}")
 
 
-def require_one_rank(arrays: Sequence[np.ndarray]) -> None:
+def require_one_kind(arrays: Sequence[np.ndarray]) -> None:
     for index, array in enumerate(arrays):
         if array.ndim != arrays[0].ndim:
             problem = f"the shape has {array.ndim} axes, but {arrays[0].ndim} for the first sample"
             raise SampleError(index, problem)
+        if array.dtype != arrays[0].dtype:
+            types = f"{array.dtype}, but {arrays[0].dtype} for the first sample"
+            raise SampleError(index, f"the element type is {types}; give a 'dtype'")
 
 
 def _one_sample(

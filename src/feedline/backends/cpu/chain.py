@@ -12,7 +12,7 @@ from feedline.ir.errors import SampleError
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import Allocator, Sample, SampleOperator
 from feedline.operators.context import Context
-from feedline.operators.evaluation import require_one_rank
+from feedline.operators.evaluation import require_one_kind
 from feedline.operators.structure.fused import body_of
 from feedline.storage.pool import BufferPool
 from feedline.storage.tensor_list import TensorList
@@ -83,7 +83,7 @@ class _Results:
             if self._expects_one_shape:
                 if not self._dense:  # if two workers race here, the first entry counts
                     self._dense.append(self._pool.empty((len(self.samples), *shape), dtype))
-                if self._dense[0].shape[1:] == tuple(shape):
+                if self._dense[0].shape[1:] == tuple(shape) and self._dense[0].dtype == dtype:
                     return self._dense[0][index, ...]
             self._scattered = True
             return self._pool.empty(shape, dtype)
@@ -95,7 +95,7 @@ class _Results:
         if not self._scattered:
             return TensorList._of(self._dense[0], layout)
         arrays = [sample.array for sample in self.samples]
-        require_one_rank(arrays)
+        require_one_kind(arrays)
         return TensorList._of(arrays, layout)
 
 

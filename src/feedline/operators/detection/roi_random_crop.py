@@ -84,7 +84,7 @@ class RoiRandomCrop(RandomOperator):
                 ranks[repr(name)] = value.type.shape.max_size or 0
         if data is not None and data.shape.rank is not None:
             ranks["the input"] = data.shape.rank
-        _require_one_rank(ranks)
+        _require_one_kind(ranks)
         return TensorType(DataType.INT64, PartialShape([max(ranks.values(), default=None)]), "")
 
     def run_batch(self, data: TensorList | None = None) -> TensorList:
@@ -93,7 +93,7 @@ class RoiRandomCrop(RandomOperator):
             tables["input"] = shapes_of(data._samples).astype(np.float64)
         window, start, extent, *bounds = tables.values()
         if any(table.shape[1] != window.shape[1] for table in tables.values()):
-            _require_one_rank({repr(name): table.shape[1] for name, table in tables.items()})
+            _require_one_kind({repr(name): table.shape[1] for name, table in tables.items()})
         end = extent if "roi_end" in tables else start + extent
         limits = bounds[0] if bounds else end[:0]
         out = np.empty((self.context.tick.size, window.shape[1]), np.int64)
@@ -103,7 +103,7 @@ class RoiRandomCrop(RandomOperator):
         return TensorList._of(out)
 
 
-def _require_one_rank(ranks: dict[str, int]) -> None:
+def _require_one_kind(ranks: dict[str, int]) -> None:
     if len(set(ranks.values())) > 1:
         listed = ", ".join(f"{rank} in {name}" for name, rank in ranks.items())
         raise ValueError(f"the numbers of axes differ: {listed}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedline.operators.base import Operator
-from feedline.operators.evaluation import require_one_rank
+from feedline.operators.evaluation import require_one_kind
 from feedline.operators.tensor.batchwise import BatchOperator
 from feedline.storage.tensor_list import TensorList
 
@@ -32,5 +32,5 @@ class Reshaping(View, BatchOperator):
             views = self.each_sample(
                 lambda index: self.viewed(data.at(index), layout, *(x.at(index) for x in others))
             )
-            require_one_rank(views)
+            require_one_kind(views)
         return TensorList._of(views, self.labels(layout, data.ndim(), views[0].ndim))
