@@ -58,3 +58,9 @@ def test_broadcasting_keeps_the_longer_layout():
 def test_refusals(make, message):
     with pytest.raises(PipelineError, match=message):
         run(make())
+
+
+def test_negative_integers_and_floats_compare_by_value():
+    whole, real = feed([np.int32([-3, -2, -1])]), feed([np.float32([-3, -3, 0])])
+    assert result(whole == real).tolist() == [True, False, False]
+    assert result(whole < real).tolist() == [False, False, True]

@@ -148,8 +148,9 @@ def test_clahe_is_opencvs_on_lightness_or_on_each_channel(shape):
     assert_gives(fn.clahe(image(pixels), **TILES), cv2.cvtColor(lab, cv2.COLOR_Lab2RGB), levels=0)
 
 
-def test_clahe_takes_bins_and_does_not_use_them():
-    assert_gives(fn.clahe(image(), bins=64, **TILES), result(fn.clahe(image(), **TILES)), levels=0)
+def test_clahe_refuses_bins_that_it_would_not_use():
+    with pytest.raises(PipelineError, match="'bins'"):
+        fn.clahe(image(), bins=64, **TILES)
 
 
 @pytest.mark.parametrize("shape", [(12, 18), (300, 700)], ids=["one strip", "several strips"])

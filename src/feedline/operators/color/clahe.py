@@ -23,9 +23,7 @@ class Clahe(SampleOperator):
     clip_limit: float = argument(
         REQUIRED, "The most that a bin may hold, as a multiple of the mean. 0 sets no limit."
     )
-    bins: int = argument(
-        LEVELS, "Unused, as on DALI's CPU: the histogram always has 256 bins.", minimum=1
-    )
+    bins: int = argument(LEVELS, "The histogram's size. Only 256 is offered.", choices=[LEVELS])
     luma_only: bool = argument(
         True, "Equalize the lightness of an RGB image, L of Lab, rather than each channel."
     )
