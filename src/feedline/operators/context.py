@@ -43,12 +43,15 @@ class Resources:
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
     index: EntropyIndex = field(default_factory=EntropyIndex)
 
+    @property
+    def max_values(self) -> int:
+        return _VALUES_PER_PIXEL * max(self.max_image_pixels, DEFAULT_MAX_IMAGE_PIXELS)
+
     def allowed(self, shape: Sequence[int]) -> Sequence[int]:
         """The shape of a sample that is about to be allocated, unless it is past the limit."""
-        limit = _VALUES_PER_PIXEL * max(self.max_image_pixels, DEFAULT_MAX_IMAGE_PIXELS)
-        if math.prod(filter(None, shape)) > limit:
+        if math.prod(filter(None, shape)) > self.max_values:
             raise ValueError(
-                f"an output of shape {list(shape)} is past the limit of {limit} values"
+                f"an output of shape {list(shape)} is past the limit of {self.max_values} values"
             )
         return shape
 

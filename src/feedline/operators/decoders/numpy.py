@@ -55,7 +55,8 @@ def bytes_of(file: Sample) -> np.ndarray:
     return file.array
 
 
-def _stored_array(file: np.ndarray) -> np.ndarray:
+def locate_array(file: np.ndarray) -> tuple[_Header, int]:
+    """The header of a file that is whole, and where its elements start."""
     start = file[:12].tobytes()
     if not start.startswith(_MAGIC) or start[6:7] not in _LENGTH_WIDTHS:
         raise ValueError("the data is not a .npy file")
@@ -63,11 +64,16 @@ def _stored_array(file: np.ndarray) -> np.ndarray:
     end = begin + int.from_bytes(start[8:begin], "little")
     if end > min(len(file), _LONGEST_HEADER):
         raise ValueError("the .npy header is cut short or too long")
-    dtype, shape, is_column_major = _parsed(file[begin:end].tobytes())
-    byte_count = math.prod(shape) * dtype.itemsize
+    header = _parsed(file[begin:end].tobytes())
+    byte_count = math.prod(header.shape) * header.dtype.itemsize
     if byte_count > len(file) - end:
         raise ValueError(f"the array needs {byte_count} bytes, but the file has {len(file) - end}")
-    stored = np.ndarray(shape, dtype, file, end, order="F" if is_column_major else "C")
+    return header, end
+
+
+def _stored_array(file: np.ndarray) -> np.ndarray:
+    (dtype, shape, is_column_major), start = locate_array(file)
+    stored = np.ndarray(shape, dtype, file, start, order="F" if is_column_major else "C")
     return stored.view(np.uint8) != 0 if dtype.kind == "b" else stored
 
 

@@ -1,5 +1,6 @@
 """Batches of short tables as one long table, so that a batch costs a few NumPy calls."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ class Rows(NamedTuple):
         shapes = np.empty((len(counts), values.ndim), np.int64)
         shapes[:] = values.shape
         shapes[:, 0] = self.counts
-        offsets = self.firsts * (values.nbytes // len(values))
+        row_bytes = values.nbytes // len(values)
+        offsets = np.array([0, *itertools.accumulate(counts[:-1])], np.int64) * row_bytes
         packed = Packed(values.ravel().view(BYTE), offsets, shapes, values.dtype)
         return TensorList._of(packed, layout)
 

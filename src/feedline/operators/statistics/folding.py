@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from feedline.operators.base import Operator
 from feedline.operators.schema import Ints
-from feedline.operators.tensor.strided import has_short_rows
+from feedline.operators.tensor.strided import along_rows, has_short_rows
 
 
 def fold(function: np.ufunc, values: np.ndarray, axes: Ints, dtype: np.dtype[Any]) -> np.ndarray:
@@ -30,23 +31,11 @@ def count_along(values: np.ndarray, axes: Ints) -> int:
     return math.prod(values.shape[axis] for axis in axes)
 
 
-def total(values: np.ndarray, axes: Ints) -> np.ndarray:
-    return fold(np.add, values, axes, np.dtype(np.float64))
-
-
-def total_of_squares(values: np.ndarray, centre: np.ndarray, axes: Ints) -> np.ndarray:
-    """The sum of the squared distances from a centre that broadcasts to the values."""
-    work = np.promote_types(values.dtype, np.float32)
-    distances = np.subtract(values, along_rows(centre.astype(work), values), dtype=work)
-    return total(np.square(distances), axes)
-
-
-def along_rows(operand: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """An operand with a value for each channel, repeated to be as long as a row of the values."""
-    is_by_channel = operand.size > 1 and operand.shape[-2:] in (
-        values.shape[-1:],
-        (1, values.shape[-1]),
-    )
-    if not (is_by_channel and has_short_rows(values)):
-        return operand
-    return np.tile(operand, (values.shape[-2], 1))
+class Totalling(Operator):
+    def total(self, values: np.ndarray, axes: Ints, centre: np.ndarray | None = None) -> np.ndarray:
+        """The sum, or that of the squared distances from a centre that broadcasts to the values."""
+        if centre is not None:
+            work = np.promote_types(values.dtype, np.float32)
+            distances = np.subtract(values, along_rows(centre.astype(work), values), dtype=work)
+            values = np.square(distances)
+        return fold(np.add, values, axes, np.dtype(np.float64))

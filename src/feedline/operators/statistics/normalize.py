@@ -12,8 +12,9 @@ from feedline.operators.context import Context
 from feedline.operators.conversion import convert
 from feedline.operators.registry import register
 from feedline.operators.schema import Ints, PerSample, argument
-from feedline.operators.statistics.folding import along_rows, count_along, total, total_of_squares
+from feedline.operators.statistics.folding import Totalling, count_along
 from feedline.operators.tensor.axes import OnAxes, without
+from feedline.operators.tensor.strided import along_rows
 from feedline.storage.batch import allocate, shapes_of
 from feedline.storage.tensor_list import TensorList
 
@@ -21,7 +22,7 @@ _MOMENTS = ("mean", "stddev")
 
 
 @register("normalize")
-class Normalize(SampleOperator, OnAxes):
+class Normalize(SampleOperator, OnAxes, Totalling):
     """Compute `scale * (x - mean) / sqrt(variance + epsilon) + shift`.
 
     A moment that is not given is measured along the axes. Flat input gives `shift`.
@@ -95,18 +96,21 @@ class Normalize(SampleOperator, OnAxes):
         with np.errstate(all="ignore"):
             mean: Any = moments.get("mean")
             if mean is None:
-                mean = sum(total(array, axes) for array in arrays) / np.float64(count)
-            if "stddev" in moments and not self.epsilon:
-                gain = self.scale / moments["stddev"].astype(np.float64)
-            elif "stddev" in moments:
-                gain = self._gain(np.square(moments["stddev"], dtype=np.float64))
+                mean = sum(self.total(array, axes) for array in arrays) / np.float64(count)
+            if "stddev" in moments:
+                gain = self._given_gain(moments["stddev"])
             else:
-                squares = sum(total_of_squares(array, mean, axes) for array in arrays)
+                squares = sum(self.total(array, axes, mean) for array in arrays)
                 gain = self._gain(
                     squares * np.float64(count > self.ddof and 1 / (count - self.ddof))
                 )
             for array, out in zip(arrays, outs, strict=True):
                 self._apply(array, mean.astype(np.float32), gain.astype(np.float32), out)
+
+    def _given_gain(self, deviation: np.ndarray) -> np.ndarray:
+        if self.epsilon:
+            return self._gain(np.square(deviation, dtype=np.float64))
+        return self.scale / deviation.astype(np.float64)
 
     def _gain(self, variance: Any) -> np.ndarray:
         deviation = np.sqrt(variance + self.epsilon)

@@ -12,7 +12,7 @@ from feedline.operators.base import Sample
 from feedline.operators.conversion import convert
 from feedline.operators.registry import register
 from feedline.operators.schema import Ints, argument
-from feedline.operators.statistics.folding import count_along, fold, total, total_of_squares
+from feedline.operators.statistics.folding import Totalling, count_along, fold
 from feedline.operators.tensor.axes import OnAxes, without
 from feedline.operators.tensor.batchwise import Stackable
 from feedline.operators.tensor.truncation import truncate
@@ -20,7 +20,7 @@ from feedline.operators.tensor.truncation import truncate
 _WIDEST = {"b": DataType.UINT64, "u": DataType.UINT64, "i": DataType.INT64}
 
 
-class Reduction(Stackable, OnAxes):
+class Reduction(Stackable, OnAxes, Totalling):
     keep_dims: bool = argument(False, "Whether the reduced axes stay, with extent 1.")
 
     def result_type(self, element: DataType | None) -> DataType | None:
@@ -96,7 +96,9 @@ class Sum(Reduction):
 
     def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
         element = self.element_for(values)
-        return total(values, axes) if element.kind == "f" else fold(np.add, values, axes, element)
+        if element.kind == "f" or (values.dtype == np.uint8 and element == np.uint64):
+            return self.total(values, axes)  # exact, for bytes
+        return fold(np.add, values, axes, element)
 
 
 @register("reductions.mean")
@@ -109,7 +111,7 @@ class Mean(Reduction):
         return self.dtype
 
     def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
-        return total(values, axes) / count_along(values, axes)
+        return self.total(values, axes) / count_along(values, axes)
 
 
 @register("reductions.mean_square")
@@ -117,8 +119,7 @@ class MeanSquare(Mean):
     """The mean of the squares along the axes."""
 
     def reduced(self, values: np.ndarray, axes: Ints, *_: Any) -> np.ndarray:
-        squares = np.square(values, dtype=np.promote_types(values.dtype, np.float32))
-        return super().reduced(squares, axes)
+        return self.total(values, axes, np.zeros(())) / count_along(values, axes)
 
 
 @register("reductions.rms")
@@ -149,7 +150,7 @@ class Variance(Reduction):
             kept[self.batch_axes :] = [1] * len(needed)
         elif extents != [x for x in needed if x != 1]:
             raise ValueError(f"the mean has the shape {list(found)}, but 'axes' leaves {needed}")
-        squares = total_of_squares(values, mean.array.reshape(kept), axes)
+        squares = self.total(values, axes, mean.array.reshape(kept))
         divisor = count_along(values, axes) - self.ddof
         return squares / divisor if divisor > 0 else np.zeros_like(squares)
 

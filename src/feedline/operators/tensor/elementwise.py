@@ -11,6 +11,7 @@ from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Sample, SampleOperator
 from feedline.operators.tensor.batchwise import is_tiny
+from feedline.operators.tensor.strided import along_rows
 from feedline.storage.tensor_list import TensorList
 
 
@@ -38,7 +39,7 @@ class Elementwise(SampleOperator):
     def run(self, *inputs: Sample) -> Sample:
         arrays = [each.array for each in inputs]
         out = self.output(_joint_shape(arrays), self._element(arrays))
-        self.compute(out, *arrays)
+        self.compute(out, *(along_rows(array, out) for array in arrays))
         return Sample(out, _joint_layout([each.layout for each in inputs], out.ndim))
 
     def run_batch(self, *inputs: TensorList) -> TensorList:

@@ -1,4 +1,4 @@
-"""Copies that keep NumPy's inner loop long, where the last axis is a few channels."""
+"""Copies and operands that keep NumPy's inner loop long, where the last axis is a few channels."""
 
 import numpy as np
 
@@ -17,6 +17,22 @@ def copy_into(out: np.ndarray, source: np.ndarray) -> None:
             out[..., channel] = source[..., channel]
     else:
         out[...] = source
+
+
+def along_rows(operand: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """An operand with a value for each channel, repeated to be as long as a row of the values."""
+    is_by_channel = (
+        operand.size > 1
+        and values.ndim > 1
+        and operand.shape[-2:]
+        in (
+            values.shape[-1:],
+            (1, values.shape[-1]),
+        )
+    )
+    if not (is_by_channel and has_short_rows(values)):
+        return operand
+    return np.tile(operand, (values.shape[-2], 1))
 
 
 def _rows_adjoin(array: np.ndarray) -> bool:

@@ -10,8 +10,12 @@ from feedline.native.jit import Bytes, Int64s, inlined, kernel
 from feedline.native.memory import address_of, array_at, read, write
 from feedline.operators.color.equalize import Equalize
 from feedline.operators.color.lookup_table import LookupTable
+from feedline.operators.tensor.arithmetic import Arithmetic
 
 _LEVELS = 256
+_WORTH_A_TABLE = 16 * _LEVELS
+_EXTREMES = {"min": np.minimum, "max": np.maximum}
+_QUICKER_THAN_A_TABLE = ("+", "-", "*", "/", "&", "|", "^", "<", "<=", ">", ">=", "==", "!=")
 
 
 @inlined
@@ -95,6 +99,37 @@ class CompiledLookupTable(LookupTable):
 
     def look_up(self, indices: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
         gather_entries(raw_bytes(indices), len(indices), raw_bytes(table), raw_bytes(out))
+
+
+def _bound(extreme: np.ufunc, values: np.ndarray, limit: np.ndarray, out: np.ndarray) -> None:
+    """NumPy has vector code for extremes only between whole arrays of one type."""
+    np.copyto(out, values, casting="unsafe")
+    flat, limits = out.ravel(), limit.astype(out.dtype).repeat(_WORTH_A_TABLE)
+    rest = len(flat) % len(limits)
+    for part in (flat[:rest], flat[rest:].reshape(-1, len(limits))):
+        extreme(part, limits[: part.shape[-1]], out=part)
+
+
+@tuned_operator("arithmetic")
+class TabulatedArithmetic(Arithmetic):
+    """A slow function of bytes and single numbers has only 256 results."""
+
+    def open(self) -> None:
+        if self.function not in _QUICKER_THAN_A_TABLE and self.by_sample:
+            gather_entries.load()
+
+    def compute(self, out: np.ndarray, *arrays: np.ndarray) -> None:
+        if self.function in _QUICKER_THAN_A_TABLE or out.size < _WORTH_A_TABLE:
+            return super().compute(out, *arrays)
+        pixels, *others = (each for each in arrays if each.size > 1)
+        is_divisor = self.function in ("//", "%") and arrays[1] is pixels  # 0 is no fault if absent
+        if not others and self.function in _EXTREMES and pixels.shape == out.shape:
+            return _bound(_EXTREMES[self.function], pixels, min(arrays, key=np.size), out)
+        if others or pixels.dtype != np.uint8 or is_divisor:
+            return super().compute(out, *arrays)
+        levels, table = np.arange(_LEVELS, dtype=np.uint8), np.empty(_LEVELS, out.dtype)
+        super().compute(table, *(levels if each is pixels else each.ravel() for each in arrays))
+        gather_entries(raw_bytes(pixels), pixels.size, raw_bytes(table), raw_bytes(out))
 
 
 @tuned_operator("equalize")
