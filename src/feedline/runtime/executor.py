@@ -223,7 +223,7 @@ class Executor:
                 f"an external source gave {size} samples, but the reader {tick.size}"
             )
         if size <= tick.size:
-            return tick._replace(size=size), taken
+            return tick if size == tick.size else tick._replace(size=size), taken
         return tick, {
             name: [TensorList._of(x._samples[: tick.size], x.layout(), x._sources) for x in item]
             for name, item in taken.items()

@@ -29,6 +29,7 @@ class Source:
     def __init__(self, operator: ExternalSource, resources: Resources) -> None:
         self.operator, self._resources = operator, resources
         self._items: dict[int, Item | Exception] = {}
+        self._checked: set[tuple[Any, ...]] = set()
 
     def is_ready(self, serial: int, is_urgent: bool) -> bool:
         """Whether `item` can be called. If it is urgent, the consumer has nothing else coming."""
@@ -53,12 +54,15 @@ class Source:
         declared = node.types[port]
         try:
             batch = TensorList(data, layout)
-            if not batch.layout():
+            if declared.layout and not batch.layout():
                 batch.set_layout(declared.layout)
             if not 0 < len(batch) <= self._resources.batch_size:
                 limit = self._resources.batch_size
                 raise ValueError(f"got {len(batch)} samples, but the batch size is 1 to {limit}")
-            require_type(declared, batch)
+            kind = port, batch._samples[0].dtype, batch.ndim(), batch.layout()
+            if kind not in self._checked:  # a source declares no extents
+                require_type(declared, batch)
+                self._checked.add(kind)
         except (TypeError, ValueError, SampleError) as error:
             raise PipelineError(node.origin.cite(error)) from None
         if copies and not self.operator.no_copy:

@@ -105,6 +105,8 @@ class TensorList:
 
     def ndim(self) -> int:
         samples = self._samples
+        if isinstance(samples, Packed):
+            return samples.shapes.shape[1]
         return samples.ndim - 1 if isinstance(samples, np.ndarray) else samples[0].ndim
 
     def layout(self) -> str:
@@ -118,6 +120,9 @@ class TensorList:
         samples = self._samples
         if isinstance(samples, np.ndarray):
             return True
+        if isinstance(samples, Packed):
+            rows = samples.shapes.tolist()
+            return rows.count(rows[0]) == len(rows)
         return samples[0].shape == samples[-1].shape and len(set(self.shape())) == 1
 
     def as_array(self) -> np.ndarray:
