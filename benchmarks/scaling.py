@@ -19,12 +19,11 @@ def steps(bench: Bench) -> None:
 
 def threads(bench: Bench) -> None:
     """One thread against two."""
-    work = bench.copies()
-    speeds = bench.medians(
-        lambda count: probe(sys.executable, "speed", work._replace(threads=count)), [1, 2]
-    )
-    rows = [[str(count), *(f"{x:,.0f}" for x in each.values())] for count, each in speeds.items()]
-    rows.append(["Ratio", *(f"{speeds[2][key] / speeds[1][key]:.2f}" for key in speeds[1])])
+    found = probe(sys.executable, "thread_speeds", bench.copies(), 3 * bench.rounds)
+    rows = [
+        [row, *(f"{found[f'{row}/{period}']:{form}}" for period in ("first", "later"))]
+        for row, form in (("1", ",.0f"), ("2", ",.0f"), ("Ratio", ".2f"))
+    ]
     print_table("Training: images a second", ["Threads", "First epoch", "Later epochs"], rows)
 
 

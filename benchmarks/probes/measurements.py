@@ -1,6 +1,8 @@
 """Each public function is one measurement, for a process that has done nothing else."""
 
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,6 +21,20 @@ def speed(work: Workload) -> dict[str, float]:
         later.append(_seconds(epoch))
     images = work.steps * work.batch_size
     return {"first": images / sum(first), "later": images * len(later) / sum(later)}
+
+
+def thread_speeds(work: Workload, rounds: int) -> dict[str, float]:
+    """Medians keyed "THREADS/PERIOD". The counts take turns, as a shared machine's pace drifts."""
+    found = defaultdict(list)
+    for _ in range(rounds):
+        for threads in (1, 2):
+            epoch = _epochs(work._replace(threads=threads))
+            for period in ("first", "later"):
+                speed = work.steps * work.batch_size / _seconds(epoch)
+                found[f"{threads}/{period}"].append(speed)
+                if threads == 2:
+                    found[f"Ratio/{period}"].append(speed / found[f"1/{period}"][-1])
+    return {key: statistics.median(values) for key, values in found.items()}
 
 
 def first_batch(work: Workload) -> dict[str, float]:
