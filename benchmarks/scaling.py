@@ -22,7 +22,7 @@ def threads(bench: Bench) -> None:
     found = probe(sys.executable, "thread_speeds", bench.copies(), 3 * bench.rounds)
     rows = [
         [row, *(f"{found[f'{row}/{period}']:{form}}" for period in ("first", "later"))]
-        for row, form in (("1", ",.0f"), ("2", ",.0f"), ("Ratio", ".2f"))
+        for row, form in (("1", ",.0f"), ("2", ",.0f"), ("Ratio", ".2f"), ("Cores busy", ".2f"))
     ]
     print_table("Training: images a second", ["Threads", "First epoch", "Later epochs"], rows)
 

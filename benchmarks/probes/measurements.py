@@ -29,11 +29,13 @@ def thread_speeds(work: Workload, rounds: int) -> dict[str, float]:
     for _ in range(rounds):
         for threads in (1, 2):
             epoch = _epochs(work._replace(threads=threads))
-            for period in ("first", "later"):
-                speed = work.steps * work.batch_size / _seconds(epoch)
+            for period, epochs in (("first", 1), ("later", 4)):
+                began, seconds = time.process_time(), sum(_seconds(epoch) for _ in range(epochs))
+                speed = epochs * work.steps * work.batch_size / seconds
                 found[f"{threads}/{period}"].append(speed)
                 if threads == 2:
                     found[f"Ratio/{period}"].append(speed / found[f"1/{period}"][-1])
+                    found[f"Cores busy/{period}"].append((time.process_time() - began) / seconds)
     return {key: statistics.median(values) for key, values in found.items()}
 
 
