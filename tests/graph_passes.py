@@ -4,6 +4,7 @@ from collections import Counter
 
 from feedline.frontend.definition import collect
 from feedline.operators.structure.fused import members_of
+from feedline.passes.fuse_steps import fuse_steps
 from feedline.passes.manager import OPTIMIZATIONS, analyse, run_passes
 from feedline.passes.remove_dead_nodes import remove_dead_nodes
 
@@ -15,7 +16,8 @@ def analysed(*nodes, kept=(), seed=1):
 
 def through(last_pass, *nodes):
     """The graph after the optimizations up to this one, without the nodes that they replaced."""
-    passes = OPTIMIZATIONS[: OPTIMIZATIONS.index(last_pass) + 1]
+    passes = [*OPTIMIZATIONS, fuse_steps]
+    passes = passes[: passes.index(last_pass) + 1]
     return run_passes(analysed(*nodes), [*passes, remove_dead_nodes])
 
 

@@ -1,17 +1,7 @@
 """Samples and batches, as pipelines return them."""
 
-from feedline.storage.tensor import Tensor
-from feedline.storage.tensor_list import TensorList
+from feedline.storage.device_tensors import TensorGPU, TensorListGPU
+from feedline.storage.tensor import Tensor, TensorCPU
+from feedline.storage.tensor_list import TensorList, TensorListCPU
 
 __all__ = ["Tensor", "TensorCPU", "TensorGPU", "TensorList", "TensorListCPU", "TensorListGPU"]
-
-TensorCPU = Tensor
-TensorListCPU = TensorList
-
-
-class TensorGPU:
-    """For `isinstance` tests in DALI scripts. All data is on the CPU, so none is of this type."""
-
-
-class TensorListGPU:
-    """For `isinstance` tests in DALI scripts. All data is on the CPU, so none is of this type."""

@@ -37,4 +37,4 @@ def on_own_samples(step: Step) -> Run:
 
 
 def _first(count: int, batch: TensorList) -> TensorList:
-    return TensorList._of(batch._samples[:count], batch.layout())
+    return batch._of(batch._samples[:count], batch.layout())

@@ -3,11 +3,12 @@
 import itertools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from types import GeneratorType
 from typing import Any, NamedTuple
 
 from feedline.backends.branch_runs import Run, on_own_samples
-from feedline.backends.step import Backend, Section, Step, Work, Workspace, blame
+from feedline.backends.step import GPU_GATE, Backend, Crew, Section, Step, Work, Workspace, blame
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import citing
 from feedline.operators.context import Context
@@ -36,6 +37,7 @@ class Program:
         slots = {value: slot for slot, value in enumerate(values)}
         last_reader = {value: node for node in graph.nodes for value in node.operands}
         has_branches = any(node.op == "partition" for node in graph.nodes)
+        uploaded = {node.inputs[0].node for node in graph.nodes if node.op == "upload"}
         self._sample_costs: dict[tuple[int, int], int] = {}
         self._slot_count = len(slots)
         self._outputs = [slots[value] for value in graph.outputs]
@@ -53,6 +55,7 @@ class Program:
             dying = [slot for slot in dying if slot not in self._outputs]
             writes = range(first, first + len(node.types))
             run = on_own_samples(step) if has_branches else step.run
+            run = _in_pinned_memory(run) if node in uploaded else run
             self._instructions.append(_Instruction(step, run, reads, writes, dying))
 
     @property
@@ -105,6 +108,18 @@ def _step_for(node: Node, backend: Backend) -> Step:
     return BodyStep(node, Graph.of(lowered(body_of(node).nodes[-1]) or ()), backend)
 
 
+def _in_pinned_memory(run: Run) -> Run:
+    """Have a step write where the GPU can fetch its results."""
+
+    def pinned(context: Context, operands: Sequence[TensorList]) -> Any:
+        if context.gpu:
+            resources = replace(context.resources, pool=context.gpu.gpu.pinned)
+            context = context._replace(resources=resources)
+        return run(context, operands)
+
+    return pinned
+
+
 def _recorded(
     work: Work[Any], number: int, record: Recorder, costs: dict[tuple[int, int], int]
 ) -> Work[Any]:
@@ -125,6 +140,9 @@ def _recorded(
             return finished.value
         finally:
             record(number, began, time.perf_counter_ns())
+        if section is GPU_GATE or section.crew is Crew.WAITERS:
+            yield section
+            continue
         useful = costs.get((number, part), _LEAST_SHARE) * section.width // _LEAST_SHARE + 1
         yield Section(share, min(section.width, useful))
         costs[number, part] = sum(shares) // section.width

@@ -1,5 +1,6 @@
 """The interface between backends and the executor."""
 
+import enum
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -34,12 +35,24 @@ class Workspace:
         return held
 
 
+class Crew(enum.Enum):
+    """Who takes a section."""
+
+    WORKERS = enum.auto()
+    WAITERS = enum.auto()
+    """Threads for work that mostly sleeps, so that it keeps no worker from computing."""
+
+
 class Section(NamedTuple):
     """Work that up to `width` workers share. Each call returns when nothing is left to take."""
 
     work: Callable[[Workspace], None]
     width: int
+    crew: Crew = Crew.WORKERS
 
+
+GPU_GATE = Section(lambda _: None, 1)
+"""Holds an iteration back until the GPU stage's queue has room for it."""
 
 Work = Generator[Section, None, _Result]
 """Yields its parallel parts, and is resumed when each is complete."""

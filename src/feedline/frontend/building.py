@@ -4,6 +4,7 @@ import warnings
 
 from feedline.backends.choice import BACKENDS
 from feedline.backends.program import Program
+from feedline.devices import choice
 from feedline.formats.jpeg.index import EntropyIndex
 from feedline.frontend.settings import Settings
 from feedline.ir.errors import ArgumentError, Origin, PipelineError
@@ -12,10 +13,10 @@ from feedline.ir.tensor_type import TensorType
 from feedline.operators.context import Resources
 from feedline.passes.manager import transform
 from feedline.runtime.executor import Executor
+from feedline.storage.gpu import Gpu
 
-_NO_GPU = (
-    "Feedline has no GPU backend, so the operators placed on 'gpu' or 'mixed' run on the CPU, "
-    "and all outputs are CPU tensors."
+_ON_THE_CPU = (
+    "so the operators placed on 'gpu' or 'mixed' run on the CPU, and all outputs are CPU tensors."
 )
 
 
@@ -38,14 +39,38 @@ def start(graph: Graph, settings: Settings) -> Executor:
     """Compile an analysed graph, open its readers and start its workers."""
     if settings.batch_size is None:
         raise ArgumentError(Origin.here("Pipeline").cite("the argument 'batch_size' is required"))
-    program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
-    if "gpu" in graph.output_devices or any(node.device != "cpu" for node in graph.nodes):
-        warnings.warn(_NO_GPU, stacklevel=1)
+    gpu = _open_gpu(graph, settings)
+    if gpu is None:
+        program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
+    else:
+        from feedline.backends.cuda.selection import has_kernel, step_for
+
+        program = Program(transform(graph, settings.optimizes, has_kernel), step_for)
     resources = Resources(
-        settings.batch_size, max_image_pixels=settings.max_image_pixels, index=_open_index(settings)
+        settings.batch_size,
+        max_image_pixels=settings.max_image_pixels,
+        index=_open_index(settings),
+        gpu=gpu,
     )
-    depth = max(settings.queue_sizes) if settings.exec_async else 1
-    return Executor(program, resources, settings.thread_count, depth)
+    cpu_size, gpu_size = settings.queue_sizes if settings.exec_async else (1, 1)
+    if gpu and settings.separates_queues:
+        return Executor(program, resources, settings.thread_count, cpu_size + gpu_size, gpu_size)
+    return Executor(program, resources, settings.thread_count, max(cpu_size, gpu_size))
+
+
+def _open_gpu(graph: Graph, settings: Settings) -> Gpu | None:
+    if "gpu" not in graph.output_devices and all(node.device == "cpu" for node in graph.nodes):
+        return None
+    if settings.backend == "interpreter":
+        warnings.warn(f"The interpreter uses no GPU, {_ON_THE_CPU}", stacklevel=1)
+        return None
+    try:
+        device = choice.open_device(settings.device_id)
+    except ArgumentError as error:
+        raise ArgumentError(Origin.here("Pipeline").cite(error)) from None
+    if device is None:
+        warnings.warn(f"Feedline has no GPU to use, {_ON_THE_CPU}", stacklevel=1)
+    return Gpu(device) if device else None
 
 
 def _open_index(settings: Settings) -> EntropyIndex:

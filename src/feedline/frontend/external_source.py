@@ -22,6 +22,8 @@ def external_source(source: Any = None, num_outputs: int | None = None, **argume
             arguments[name] = [blank if each is None else each for each in value]
         elif value is not None and isinstance(num_outputs, int):
             arguments[name] = [value] * num_outputs
+    if arguments.pop("cuda_stream", None) is not None:
+        arguments["synchronizes"] = True
     arguments |= {"source": source, "num_outputs": num_outputs, "cycle": cycle}
     outputs = call("external_source", (), arguments)
     return [outputs] if num_outputs == 1 else outputs

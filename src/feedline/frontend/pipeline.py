@@ -37,7 +37,9 @@ class Pipeline(SettingAttributes):
     batch_size: the most samples in a batch.
     num_threads: the worker threads. The default is one for each usable core.
     seed: fixes every random draw, whatever the number of threads.
-    prefetch_queue_depth: how many batches are in the making at once.
+    device_id: the GPU, if any operator is placed there. The default is the current one.
+    prefetch_queue_depth: how many batches are in the making at once, or a `cpu_size` and a
+        `gpu_size` for the two stages.
     output_dtype, output_ndim, output_layout: what each output must be.
     backend: "cpu", or "interpreter" for the plain reference.
     optimize: whether the passes run. The default is yes, except for the interpreter.
@@ -199,11 +201,11 @@ class Pipeline(SettingAttributes):
             cause = "has its own 'source'" if source else "is no external source of this pipeline"
             hint = "" if source else suggest(name or "", sources)
             raise ArgumentError(Origin.here("feed_input").cite(f"{data_node!r} {cause}.{hint}"))
-        source.feed(data, layout)
+        source.feed(data, layout, synchronizes=cuda_stream is not None)
 
     def input_feed_count(self, input_name: str) -> int:
         """How many batches to feed before the first `run` to fill the queue. One is enough."""
-        return max(self._pipeline_settings.queue_sizes)
+        return self.__started().depth
 
     def reset(self) -> None:
         """After `StopIteration`, start the next epoch of the external sources."""
@@ -265,8 +267,9 @@ class Pipeline(SettingAttributes):
     def stats(self) -> dict[str, Any]:
         """`batches` taken, `wait_seconds` spent waiting for them, and `step_seconds` by step.
 
-        A step's time is summed over the workers. `index` has the `files` and `bytes` in the JPEG
-        index, and the `surveys`: how many times a file had to be read from its start.
+        A step's time is summed over the workers. `gpu_seconds` sums each batch's time on the GPU,
+        from its first piece of work there to its last. `index` has the `files` and `bytes` in the
+        JPEG index, and the `surveys`: how many times a file had to be read from its start.
         """
         executor = self.__executor or self.__started()
         return {**executor.meter.stats(), "index": executor.resources.index.stats()}

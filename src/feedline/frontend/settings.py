@@ -66,6 +66,11 @@ class Settings:
         return (depth["cpu_size"], depth["gpu_size"]) if isinstance(depth, dict) else (depth, depth)
 
     @property
+    def separates_queues(self) -> bool:
+        runs_ahead = self.exec_pipelined and self.exec_async
+        return runs_ahead and isinstance(self.prefetch_queue_depth, dict)
+
+    @property
     def optimizes(self) -> bool:
         return self.backend != "interpreter" if self.optimize is None else self.optimize
 

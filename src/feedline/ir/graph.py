@@ -44,6 +44,8 @@ class Node:
     """Random nodes with the same stream and no seed of their own make the same draws."""
     preserve: bool = False
     """Whether it runs even if no output depends on it."""
+    displaced: bool = False
+    """Whether it was placed on the GPU, but runs on the CPU for want of a kernel."""
 
     @property
     def operands(self) -> tuple[Value, ...]:

@@ -3,7 +3,7 @@
 import enum
 import functools
 import typing
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -50,7 +50,7 @@ class Operator:
     kernels: ClassVar[Kernels] = ()
     """The compiled code that it calls, which a backend loads before the first batch."""
     reads_data: ClassVar[bool] = True
-    """False if only the shapes of its inputs matter."""
+    """False if only the shapes and the type of its first input matter."""
     takes_frames: ClassVar[bool] = False
     """Whether a per-sample argument may have a value for each frame."""
     in_order: ClassVar[bool] = False
@@ -97,6 +97,10 @@ class Operator:
     def lower(self) -> Value | Sequence[Value] | None:
         """The node's outputs in terms of primitives, or None if it is one."""
         return None
+
+    def data_inputs(self) -> Container[int]:
+        """The inputs that a kernel reads on the GPU. The others steer it from the CPU."""
+        return range(1)
 
     @property
     def by_sample(self) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from feedline.formats.jpeg.index import EntropyIndex
+from feedline.storage.device_work import DeviceWork
+from feedline.storage.gpu import Gpu
 from feedline.storage.pool import BufferPool
 from feedline.storage.tensor_list import TensorList
 
@@ -42,6 +44,7 @@ class Resources:
     pool: BufferPool = field(default_factory=BufferPool)
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
     index: EntropyIndex = field(default_factory=EntropyIndex)
+    gpu: Gpu | None = None
 
     @property
     def max_values(self) -> int:
@@ -61,3 +64,4 @@ class Context(NamedTuple):
     resources: Resources
     fed: Mapping[str, Sequence[TensorList]]
     """The outputs of each external source, by the node's name."""
+    gpu: DeviceWork | None = None

@@ -5,6 +5,8 @@ grouping can't make a cycle. The image path is grouped apart, since backends hav
 """
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 from feedline.ir.element_type import DataType
 from feedline.ir.graph import Graph, Node, Value
@@ -12,19 +14,31 @@ from feedline.operators.registry import operator_of
 from feedline.operators.structure.fused import fuse
 
 IMAGE_PATH = ("decode_window", "sample", "normalize_channels")
+ELEMENTWISE = ("arithmetic", "cast")
 
 
 def fuse_steps(graph: Graph) -> Graph:
+    return _grouped(graph, _runs_by_sample, _may_join)
+
+
+def fuse_steps_by_device(graph: Graph) -> Graph:
+    """For a graph that will use a GPU, where a group is one kernel."""
+    graph = _grouped(graph, lambda node: node.device == "cpu" and _runs_by_sample(node), _may_join)
+    return _grouped(graph, lambda node: node.device == "gpu", _shares_a_kernel)
+
+
+def _grouped(
+    graph: Graph, fuses: Callable[[Node], bool], may_join: Callable[[Node, list[Any]], bool]
+) -> Graph:
     users = graph.users()
     root_of: dict[Node | None, Node] = {}
     groups: dict[Node, list[Node]] = defaultdict(list)
     for node in reversed(graph.nodes):
-        operator = operator_of(node)
-        if len(node.types) == 1 and operator.by_sample and operator.fuses:
+        if len(node.types) == 1 and fuses(node):
             readers = users[Value(node)]
             roots = {root_of.get(reader) for reader in readers}
             root = roots.pop() if len(roots) == 1 else None
-            joins = root is not None and _may_join(node, readers)
+            joins = root is not None and may_join(node, readers)
             root_of[node] = root if root is not None and joins else node
             groups[root_of[node]].append(node)
     fused = {
@@ -50,3 +64,16 @@ def _may_join(node: Node, readers: list[Node | None]) -> bool:
     if len(readers) != 1 or not on_path or on_path[0].inputs[0].node is not node:
         return False
     return IMAGE_PATH.index(node.op) < IMAGE_PATH.index(on_path[0].op)
+
+
+def _runs_by_sample(node: Node) -> bool:
+    operator = operator_of(node)
+    return operator.by_sample and operator.fuses
+
+
+def _shares_a_kernel(node: Node, readers: list[Node]) -> bool:
+    if node.op in ELEMENTWISE:
+        return all(reader.op in ELEMENTWISE for reader in readers)
+    first, *others = readers
+    is_pair = (node.op, first.op) == IMAGE_PATH[1:]
+    return is_pair and not others and first.inputs[0].node is node

@@ -1,9 +1,10 @@
 """Insert every copy: uploads, downloads, and the gathering of outputs."""
 
+import itertools
 from collections.abc import Sequence
 
 from feedline.ir.graph import Graph, Node, Value
-from feedline.operators.registry import derive, operator_class
+from feedline.operators.registry import derive, operator_class, operator_of
 from feedline.operators.tensor.view import View
 
 
@@ -19,13 +20,21 @@ def insert_copies(graph: Graph) -> Graph:
         return moved[value]
 
     def placed(node: Node) -> Sequence[Value] | None:
-        if not node.operands or not operator_class(node.op).reads_data:
+        if node.device == "cpu" and all(each.device == "cpu" for each in node.operands):
             return None
-        if node.device == "cpu":
-            return node.rewired(lambda value: on("cpu", value)).outputs
-        if node.device == "gpu" and node.inputs:  # other operands are passed as they are
-            return node.changed(inputs=(on("gpu", node.inputs[0]), *node.inputs[1:])).outputs
-        return None
+        operator, positions = operator_of(node), itertools.count()
+        data = () if node.device == "cpu" else operator.data_inputs()
+
+        def where_it_is_read(value: Value) -> Value:
+            position = next(positions)
+            if position == 0 and node.inputs and not operator.reads_data:
+                return value
+            if position in data and position < len(node.inputs):
+                is_small = value.node.op == "constant" or value.type.shape.rank == 0
+                return value if is_small and len(node.inputs) > 1 else on("gpu", value)
+            return on("cpu", value)
+
+        return node.rewired(where_it_is_read).outputs
 
     graph = graph.rewrite(placed)
     outputs: list[Value] = []

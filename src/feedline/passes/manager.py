@@ -11,12 +11,14 @@ from feedline.passes.assign_seeds import assign_seeds
 from feedline.passes.compose_plans import compose_plans
 from feedline.passes.fold_constants import fold_constants
 from feedline.passes.forward_shapes import forward_shapes
-from feedline.passes.fuse_steps import fuse_steps
+from feedline.passes.fuse_steps import fuse_steps, fuse_steps_by_device
 from feedline.passes.infer_types import infer_types
 from feedline.passes.insert_copies import insert_copies
 from feedline.passes.lower_to_primitives import lower_to_primitives
 from feedline.passes.merge_color_stages import merge_color_stages
 from feedline.passes.merge_equal_nodes import merge_equal_nodes
+from feedline.passes.order_stages import order_stages
+from feedline.passes.place_on_devices import HasKernel, place_on_devices
 from feedline.passes.push_down_regions import push_down_regions
 from feedline.passes.remove_dead_nodes import remove_dead_nodes
 
@@ -33,8 +35,6 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     merge_color_stages,
     remove_dead_nodes,
     push_down_regions,
-    fuse_steps,
-    remove_dead_nodes,
 )
 
 
@@ -61,9 +61,15 @@ def analyse(graph: Graph, seed: int) -> Graph:
 
 
 @_collector_paused()
-def transform(graph: Graph, optimize: bool) -> Graph:
-    """An analysed graph, made ready for a backend."""
-    return run_passes(graph, [*(OPTIMIZATIONS if optimize else ()), insert_copies])
+def transform(graph: Graph, optimize: bool, has_kernel: HasKernel | None = None) -> Graph:
+    """An analysed graph, made ready for a backend. With `has_kernel`, that one uses a GPU."""
+    if has_kernel is None:
+        passes = [*OPTIMIZATIONS, fuse_steps, remove_dead_nodes] if optimize else []
+        return run_passes(graph, [*passes, insert_copies])
+    graph = run_passes(graph, OPTIMIZATIONS if optimize else [lower_to_primitives])
+    graph = place_on_devices(remove_dead_nodes(graph), has_kernel)
+    passes = [fuse_steps_by_device, remove_dead_nodes] if optimize else []
+    return run_passes(graph, [*passes, insert_copies, order_stages])
 
 
 def run_passes(graph: Graph, passes: Iterable[Pass]) -> Graph:

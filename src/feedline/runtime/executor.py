@@ -14,6 +14,7 @@ from feedline.operators.readers.reader import Reader
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
 from feedline.runtime.explanation import step_names
 from feedline.runtime.failures import detached
+from feedline.runtime.gpu_stage import run_with_gpu
 from feedline.runtime.meter import Meter
 from feedline.runtime.pulled_source import PulledSource
 from feedline.runtime.sources import FedSource, Item, Source
@@ -22,6 +23,8 @@ from feedline.storage.tensor_list import TensorList
 
 Setup = Callable[[], object]
 """The user's chance to feed inputs, called before each iteration is scheduled."""
+
+_MOST_WAITERS = 4
 
 
 class _Place(NamedTuple):
@@ -38,8 +41,17 @@ class _Scheduled(NamedTuple):
 class Executor:
     """Its state changes by single assignments, so Ctrl-C or `close` can come at any time."""
 
-    def __init__(self, program: Program, resources: Resources, threads: int, depth: int) -> None:
-        self.program, self.resources, self._depth = program, resources, depth
+    def __init__(
+        self,
+        program: Program,
+        resources: Resources,
+        threads: int,
+        depth: int,
+        gpu_depth: int | None = None,
+    ) -> None:
+        """Of the `depth` iterations in flight, the first `gpu_depth` may enter the GPU stage."""
+        self.program, self.resources = program, resources
+        self.depth, self._gpu_depth = depth, gpu_depth
         operators = {str(step.node.name): step.operator for step in program.steps}
         self.readers = {name: each for name, each in operators.items() if isinstance(each, Reader)}
         self.sources: dict[str, Source] = {
@@ -56,7 +68,7 @@ class Executor:
         self._sources_ended = False
         self._reported_end = False
         in_order = any(step.operator and step.operator.in_order for step in program.steps)
-        self.workers = Workers(threads, in_order)
+        self.workers = Workers(threads, in_order, min(depth, _MOST_WAITERS) if resources.gpu else 0)
         self._release = weakref.finalize(self, _release, self.workers, resources)
 
     @property
@@ -66,18 +78,19 @@ class Executor:
     def prefetch(self, setup: Setup, spare: int = 0) -> None:
         """Schedule iterations up to the queue's depth, as far as there is data for them."""
         self.check_usable()
-        while len(self._scheduled) < self._depth + spare and not self._sources_ended:
+        while len(self._scheduled) < self.depth + spare and not self._sources_ended:
             if not self._schedule(setup):
                 return
 
     def await_next(self, setup: Setup) -> _Scheduled:
         """Wait for the next batch, which stays the next one until it is taken."""
         scheduled = self._scheduled
-        if scheduled and scheduled[0].job.done and len(scheduled) >= self._depth:
+        if scheduled and scheduled[0].job.done and len(scheduled) >= self.depth:
             self.check_usable()
             return scheduled[0]
         began = time.perf_counter_ns()
         self.prefetch(setup)
+        self._admit()
         while not (scheduled := self._scheduled):
             self.check_usable()
             if self._sources_ended:
@@ -98,6 +111,9 @@ class Executor:
         self.resources.pool.age()
         before, self._place, self._scheduled = self._place, after, self._scheduled[1:]
         self.meter.batches += 1
+        if self.resources.gpu:
+            self.resources.gpu.age()
+            self._admit()
         for source in self.sources.values():
             source.release(range(before.serial, after.serial))
         if job.error is not None:
@@ -145,10 +161,17 @@ class Executor:
                 "build a new pipeline in this process"
             )
 
+    def _admit(self) -> None:
+        for job, _ in self._scheduled[: self._gpu_depth or 0]:
+            if not job.may_use_gpu:
+                self.workers.admit(job)
+
     def _restart(self, epoch: int) -> None:
         cancelled, self._scheduled = self._scheduled, ()
         for each in cancelled:
             each.job.cancelled = True
+            if not each.job.may_use_gpu:
+                self.workers.admit(each.job)
         for source in self.sources.values():
             source.restart(epoch)
         self._sources_ended = self._epochs is not None and self._epochs.steps == 0
@@ -206,7 +229,12 @@ class Executor:
             fed[name] = item
         if fed:
             tick, fed = self._fit(tick, fed)
-        job = Job(self.program.run(Context(tick, self.resources, fed), (), self.meter.record))
+        context = Context(tick, self.resources, fed)
+        if self.resources.gpu is None:
+            job = Job(self.program.run(context, (), self.meter.record))
+        else:
+            job = Job(run_with_gpu(self.program, context, self.resources.gpu, self.meter))
+            job.may_use_gpu = self._gpu_depth is None or len(self._scheduled) < self._gpu_depth
         self.workers.submit(job)
         return tick, job
 
@@ -225,7 +253,7 @@ class Executor:
         if size <= tick.size:
             return tick if size == tick.size else tick._replace(size=size), taken
         return tick, {
-            name: [TensorList._of(x._samples[: tick.size], x.layout(), x._sources) for x in item]
+            name: [x._of(x._samples[: tick.size], x.layout(), x._sources) for x in item]
             for name, item in taken.items()
         }
 
@@ -244,3 +272,5 @@ def _release(workers: Workers, resources: Resources) -> None:
     resources.pool.close()
     if not workers.forked:
         resources.index.close()
+        if resources.gpu:
+            resources.gpu.close()

@@ -27,6 +27,8 @@ def explain(program: Program) -> str:
         node = step.node
         operands = [*map(name, node.inputs), *(f"{x}={name(y)}" for x, y in node.arguments.items())]
         notes = [node.device, step.method]
+        if any(member.displaced for member in members_of(node)):
+            notes.append("no GPU kernel")
         if node.op == "fused":
             notes.append(f"fused, {step.planned_bytes} bytes planned")
         call = f"%{numbers[node]} = {title(node)}({', '.join(operands)})"

@@ -17,6 +17,7 @@ class Meter:
         self._names = [*step_names, _WAITING]
         self._totals: dict[int, list[int]] = {}  # by thread, so that no update is lost
         self._traces: list[list[tuple[str, int, int, int]]] = []
+        self._gpu_seconds: dict[int, float] = {}
         self.batches = 0
 
     def record(self, step: int, began: int, ended: int) -> None:
@@ -30,12 +31,17 @@ class Meter:
     def record_wait(self, began: int, ended: int) -> None:
         self.record(len(self._names) - 1, began, ended)
 
+    def record_gpu(self, seconds: float) -> None:
+        thread = threading.get_ident()
+        self._gpu_seconds[thread] = self._gpu_seconds.get(thread, 0) + seconds
+
     def stats(self) -> dict[str, Any]:
         rows = [[0] * len(self._names), *list(self._totals.values())]
         *steps, waited = (sum(column) / _NANOSECONDS for column in zip(*rows, strict=True))
         return {
             "batches": self.batches,
             "wait_seconds": waited,
+            "gpu_seconds": sum(list(self._gpu_seconds.values())),
             "step_seconds": dict(zip(self._names[:-1], steps, strict=True)),
         }
 

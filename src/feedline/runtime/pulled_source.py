@@ -15,6 +15,7 @@ from feedline.runtime.failures import detached
 from feedline.runtime.sources import Item, Source
 from feedline.storage.arrays import host_array
 from feedline.storage.batch import copied
+from feedline.storage.device_arrays import is_on_gpu
 from feedline.storage.tensor import Tensor
 
 
@@ -121,6 +122,8 @@ class PulledSource(Source):
 
     def _sample(self, sample: Any) -> Any:
         try:
+            if is_on_gpu(sample):
+                return self._adopted([sample], None)[0]  # which copies it
             array = host_array(sample)
         except (TypeError, ValueError) as error:
             raise PipelineError(self.operator.node.origin.cite(error)) from None

@@ -12,6 +12,8 @@ from feedline.operators.evaluation import require_type
 from feedline.operators.readers.external_source import ExternalSource
 from feedline.runtime.epochs import LastBatchPolicy
 from feedline.storage.batch import copied
+from feedline.storage.device_arrays import duplicated, is_on_gpu
+from feedline.storage.device_tensors import TensorListGPU
 from feedline.storage.tensor_list import TensorList
 
 Item = Sequence[TensorList]
@@ -53,7 +55,7 @@ class Source:
         node = self.operator.node
         declared = node.types[port]
         try:
-            batch = TensorList(data, layout)
+            batch = self._adopted(data, layout)
             if declared.layout and not batch.layout():
                 batch.set_layout(declared.layout)
             if not 0 < len(batch) <= self._resources.batch_size:
@@ -66,8 +68,39 @@ class Source:
         except (TypeError, ValueError, SampleError) as error:
             raise PipelineError(node.origin.cite(error)) from None
         if copies and not self.operator.no_copy:
-            batch._samples = copied(self._resources.pool.empty, batch._samples)
+            batch._samples = self._copied(batch)
         return batch
+
+    def _adopted(self, data: Any, layout: str | None) -> TensorList:
+        """The data as a batch, which is on the GPU only if both it and the node are."""
+        if not (
+            isinstance(data, TensorListGPU) if isinstance(data, TensorList) else is_on_gpu(data)
+        ):
+            return TensorList(data, layout)
+        gpu = self._resources.gpu
+        if gpu is None or self.operator.node.device == "cpu":
+            return _on_host(data, layout)
+        if self.operator.synchronizes:
+            gpu.device.synchronize()
+        batch = TensorListGPU(data, layout, gpu.device)
+        if batch.device_id() != gpu.device.index:
+            raise ValueError(f"the data is on GPU {batch.device_id()}, not on {gpu.device.index}")
+        return batch
+
+    def _copied(self, batch: TensorList) -> Any:
+        gpu = self._resources.gpu
+        if gpu and isinstance(batch, TensorListGPU):
+            return duplicated(gpu, batch._samples) if batch._borrowed else batch._samples
+        is_uploaded = gpu and self.operator.node.device != "cpu"
+        pool = gpu.pinned if gpu and is_uploaded else self._resources.pool
+        return copied(pool.empty, batch._samples)
+
+
+def _on_host(data: Any, layout: str | None) -> TensorList:
+    first = data[0] if isinstance(data, list | tuple) else data
+    if hasattr(first, "detach"):  # PyTorch copies its own, with no need for the extra
+        return TensorList(data, layout)
+    return TensorListGPU(data, layout).as_cpu()
 
 
 class FedSource(Source):
@@ -79,7 +112,9 @@ class FedSource(Source):
         self._arrivals: SimpleQueue[None] = SimpleQueue()
         self._last: Item | None = None
 
-    def feed(self, data: Any, layout: str | None) -> None:
+    def feed(self, data: Any, layout: str | None, synchronizes: bool) -> None:
+        if synchronizes and self._resources.gpu and is_on_gpu(data):
+            self._resources.gpu.device.synchronize()
         self._queue.append([self._batch(data, 0, layout, copies=True)])
         if self._arrivals.empty():
             self._arrivals.put(None)

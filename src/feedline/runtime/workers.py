@@ -12,7 +12,7 @@ import weakref
 from queue import SimpleQueue
 from typing import Any
 
-from feedline.backends.step import Section, Work, Workspace
+from feedline.backends.step import GPU_GATE, Crew, Section, Work, Workspace
 from feedline.runtime.failures import detached
 
 _EXIT_PATIENCE = 5.0  # seconds; a read from a dead network mount must not hold up the exit
@@ -30,6 +30,7 @@ class Job:
         self.free_seats = 1
         self.busy_seats = 0
         self.cancelled = False
+        self.may_use_gpu = True
         self.result: Any = None
         self.error = error
         self.done = work is None
@@ -42,11 +43,18 @@ class Job:
             if self.work is not None and self.error is None and not self.cancelled:
                 self.section = next(self.work)
                 return True
+            if self.work is not None:
+                self.work.close()  # here, as it may wait for the GPU
         except StopIteration as finished:
             self.result = finished.value
         except Exception as error:
             self.fail(error)
         return False
+
+    def wants(self, crew: Crew) -> bool:
+        if self.section is GPU_GATE and not (self.may_use_gpu or self.cancelled):
+            return False
+        return crew is (self.section.crew if self.section else Crew.WORKERS)
 
     def fail(self, error: Exception) -> None:
         self.error = detached(error)
@@ -58,16 +66,18 @@ class Job:
 
 
 class Workers:
-    def __init__(self, count: int, one_at_a_time: bool = False) -> None:
+    def __init__(self, count: int, one_at_a_time: bool = False, waiters: int = 0) -> None:
         self._one_at_a_time = one_at_a_time
         self._jobs: list[Job] = []
         self._seating = threading.Lock()
-        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self._counts = {Crew.WORKERS: count, Crew.WAITERS: waiters}
+        self._wake_ups: dict[Crew, SimpleQueue[None]] = {crew: SimpleQueue() for crew in Crew}
         self.stopping = False
         self._process = os.getpid()
         self.threads = [
-            threading.Thread(target=self._serve, name=f"feedline worker {number}", daemon=True)
-            for number in range(count)
+            threading.Thread(None, self._serve, f"feedline {role} {number}", [crew], daemon=True)
+            for crew, role in [(Crew.WORKERS, "worker"), (Crew.WAITERS, "waiter")]
+            for number in range(self._counts[crew])
         ]
         _started.add(self)
         try:
@@ -84,7 +94,12 @@ class Workers:
 
     def submit(self, job: Job) -> None:
         self._jobs.append(job)
-        self._wake(1)
+        self._wake(Crew.WORKERS, 1)
+
+    def admit(self, job: Job) -> None:
+        """Let a job into the GPU stage."""
+        job.may_use_gpu = True
+        self._wake(Crew.WORKERS, 1)
 
     def wait(self, job: Job) -> None:
         """Return when the job is done, or when the workers are told to stop."""
@@ -97,8 +112,9 @@ class Workers:
         if not self.forked:
             for job in self._jobs[:]:
                 job.cancelled = True
-            for _ in self.threads:
-                self._wake_ups.put(None)
+            for crew, count in self._counts.items():
+                for _ in range(count):
+                    self._wake_ups[crew].put(None)
 
     def join(self, patience: float | None = None) -> None:
         deadline = None if patience is None else time.monotonic() + patience
@@ -106,23 +122,24 @@ class Workers:
             if not self.forked and thread.is_alive() and thread is not threading.current_thread():
                 thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
 
-    def _wake(self, count: int) -> None:
-        for _ in range(min(count, len(self.threads) - self._wake_ups.qsize())):
-            self._wake_ups.put(None)
+    def _wake(self, crew: Crew, count: int) -> None:
+        wake_ups = self._wake_ups[crew]
+        for _ in range(min(count, self._counts[crew] - wake_ups.qsize())):
+            wake_ups.put(None)
 
-    def _serve(self) -> None:
+    def _serve(self, crew: Crew) -> None:
         workspace = Workspace()
         while True:
             is_last_look = self.stopping
-            if self._take_a_turn(workspace):
+            if self._take_a_turn(crew, workspace):
                 continue
             if is_last_look:
                 return
             if not self.stopping:
-                self._wake_ups.get()
+                self._wake_ups[crew].get()
 
-    def _take_a_turn(self, workspace: Workspace) -> bool:
-        job = self._take_a_seat()
+    def _take_a_turn(self, crew: Crew, workspace: Workspace) -> bool:
+        job = self._take_a_seat(crew)
         if job is None:
             return False
         if job.section is not None and not job.cancelled:
@@ -139,16 +156,19 @@ class Workers:
         with self._seating:
             if goes_on and job.section is not None:
                 job.free_seats = job.section.width
-                self._wake(job.free_seats - 1)
+                self._wake(job.section.crew, job.free_seats - (job.section.crew is crew))
             else:
                 self._jobs.remove(job)
                 job.finish()
+                if self._one_at_a_time and crew is Crew.WAITERS:
+                    self._wake(Crew.WORKERS, 1)
         return True
 
-    def _take_a_seat(self) -> Job | None:
+    def _take_a_seat(self, crew: Crew) -> Job | None:
         with self._seating:
             for job in self._jobs[:1] if self._one_at_a_time else self._jobs:
-                if job.free_seats:
+                # At the end the other crew may be gone, and there is only winding up to do.
+                if job.free_seats and (job.wants(crew) or self.stopping):
                     job.free_seats -= 1
                     job.busy_seats += 1
                     return job

@@ -18,6 +18,8 @@ def host_array(data: Any) -> np.ndarray:
     """A dense row-major array of any array-like object, without a copy where it is one."""
     if hasattr(data, "detach"):  # PyTorch does not export a tensor that records gradients
         data = data.detach().cpu()
+    elif hasattr(data, "as_cpu"):
+        data = data.as_cpu()
     only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
     array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")

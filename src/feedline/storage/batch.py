@@ -14,7 +14,7 @@ class Packed(Sequence[np.ndarray]):
 
     def __init__(
         self,
-        buffer: np.ndarray,
+        buffer: Any,
         offsets: np.ndarray,
         shapes: np.ndarray,
         dtype: np.dtype[Any],
@@ -32,7 +32,18 @@ class Packed(Sequence[np.ndarray]):
     def __getitem__(self, index: slice) -> "Packed": ...
     def __getitem__(self, index: int | slice) -> "np.ndarray | Packed":
         if isinstance(index, slice):
-            return Packed(self.buffer, self.offsets[index], self.shapes[index], self.dtype)
+            return self.select(index)
+        return self._sample(index)
+
+    def select(self, rows: slice | np.ndarray) -> "Packed":
+        return type(self)(self.buffer, self.offsets[rows], self.shapes[rows], self.dtype)
+
+    def span(self) -> tuple[int, int]:
+        """The bytes of the buffer from the first sample's start to the last one's end."""
+        ends = self.offsets + self.shapes.prod(axis=1) * self.dtype.itemsize
+        return int(self.offsets.min()), int(ends.max())
+
+    def _sample(self, index: int) -> Any:
         shape = tuple(self.shapes[index].tolist())
         return np.ndarray(shape, self.dtype, self.buffer, int(self.offsets[index]))
 
@@ -51,6 +62,14 @@ def shapes_of(samples: Samples) -> np.ndarray:
     if isinstance(samples, np.ndarray):
         return np.array([samples.shape[1:]], np.int64).repeat(len(samples), 0)
     return np.array([sample.shape for sample in samples], np.int64)
+
+
+def packed(samples: Any) -> Packed:
+    """Samples that are in one buffer, dense or not."""
+    if isinstance(samples, Packed):
+        return samples
+    offsets = np.arange(len(samples), dtype=np.int64) * samples[:1].nbytes
+    return Packed(samples.reshape(-1).view(BYTE), offsets, shapes_of(samples), samples.dtype)
 
 
 def addresses_of(samples: Samples) -> np.ndarray:

@@ -14,11 +14,16 @@ from feedline.storage import arrays
 class Tensor:
     """An array with axis labels. One made from an array borrows that array's memory."""
 
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        return object.__new__(TensorCPU if cls is Tensor else cls)
+
     def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
-        array = arrays.host_array(data)
+        self._adopt(arrays.host_array(data), layout)
+
+    def _adopt(self, array: Any, layout: str | None) -> None:
         self._layout = arrays.checked_layout(layout, array.ndim)
-        self._array: np.ndarray | None = array
-        self._buffer: np.ndarray | None = array
+        self._array: Any = array
+        self._buffer: Any = array
         self._borrowed = True
         self._declared = TensorType()
         self._source = ""
@@ -46,10 +51,12 @@ class Tensor:
         labels = arrays.layout_after_resize(self._layout, layout, len(extents))
         if not self._declared.admits(extents, element, labels):
             raise ValueError(f"{element}{list(extents)} {labels} is not a {self._declared}")
-        byte_count = math.prod(extents) * element.itemsize
-        buffer = arrays.buffer_for(byte_count, self._buffer, self._borrowed)
-        self._array = buffer[:byte_count].view(element).reshape(extents)
-        self._buffer, self._layout = buffer, labels
+        self._reshaped(extents, element, math.prod(extents) * element.itemsize)
+        self._layout = labels
+
+    def _reshaped(self, shape: tuple[int, ...], dtype: np.dtype[Any], byte_count: int) -> None:
+        self._buffer = arrays.buffer_for(byte_count, self._buffer, self._borrowed)
+        self._array = self._buffer[:byte_count].view(dtype).reshape(shape)
 
     @property
     def dtype(self) -> DataType:
@@ -120,3 +127,7 @@ class Tensor:
         if self._array is None:
             raise RuntimeError(f"a {self._declared} has no storage until it is resized")
         return self._array
+
+
+class TensorCPU(Tensor):
+    """What `Tensor` makes. A tensor on a GPU is not one."""

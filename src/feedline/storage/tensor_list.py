@@ -21,13 +21,16 @@ class TensorList:
 
     __slots__ = ("_borrowed", "_buffer", "_layout", "_samples", "_sources")
 
+    def __new__(cls, *_: Any, **__: Any) -> Any:
+        return object.__new__(TensorListCPU if cls is TensorList else cls)
+
     def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
         self._sources: Sequence[str] | None = None
         if isinstance(data, TensorList):
-            self._samples: Samples = data._samples
+            self._samples: Samples = data.as_cpu()._samples
             self._sources, layout = data._sources, layout or data._layout
         elif isinstance(data, list | tuple):
-            self._samples = _matching([arrays.host_array(sample) for sample in data])
+            self._samples = matching([arrays.host_array(sample) for sample in data])
             if all(isinstance(sample, Tensor) for sample in data):
                 self._sources = [sample.source_info() for sample in data]
                 layout = layout or data[0].layout()
@@ -44,7 +47,7 @@ class TensorList:
         cls, samples: Samples, layout: str = "", sources: Sequence[str] | None = None
     ) -> "TensorList":
         """A batch that owns samples which are known to be sound."""
-        batch = object.__new__(cls)
+        batch = object.__new__(TensorListCPU if cls is TensorList else cls)
         batch._samples, batch._layout, batch._sources = samples, layout, sources
         batch._buffer, batch._borrowed = None, False
         return batch
@@ -66,14 +69,16 @@ class TensorList:
         if len({len(shape) for shape in extents}) != 1:
             raise ValueError("a batch needs at least one sample, and samples of one rank")
         labels = arrays.layout_after_resize(self._layout, layout, len(extents[0]))
+        self._reshaped(np.array(extents, np.int64), element)
+        self._layout, self._sources = labels, None
 
+    def _reshaped(self, shapes: np.ndarray, dtype: np.dtype[Any]) -> None:
         def reuse(shape: tuple[int, ...], kind: np.dtype[Any]) -> np.ndarray:
             byte_count = int(np.prod(arrays.checked_shape(shape, kind))) * kind.itemsize
             self._buffer = arrays.buffer_for(byte_count, self._whole_buffer(), self._borrowed)
             return self._buffer[:byte_count].view(kind).reshape(shape)
 
-        self._samples = allocate(reuse, np.array(extents, np.int64), element)
-        self._layout, self._sources = labels, None
+        self._samples = allocate(reuse, shapes, dtype)
 
     def __len__(self) -> int:
         return len(self._samples)
@@ -130,8 +135,7 @@ class TensorList:
         if isinstance(self._samples, np.ndarray):
             return self._samples.view()
         if not self.is_dense_tensor():
-            first, other = list(dict.fromkeys(self.shape()))[:2]
-            raise RuntimeError(f"samples of shapes {first} and {other} do not make one tensor")
+            raise self._ragged()
         return np.array(list(self._samples))
 
     def as_tensor(self) -> Tensor:
@@ -166,7 +170,11 @@ class TensorList:
 
     def __repr__(self) -> str:
         described = f"{self.dtype.numpy}, layout={self._layout!r}, shapes={self.shape()}"
-        return f"TensorList({len(self)} samples, {described})"
+        return f"{type(self).__name__}({len(self)} samples, {described})"
+
+    def _ragged(self) -> RuntimeError:
+        first, other = list(dict.fromkeys(self.shape()))[:2]
+        return RuntimeError(f"samples of shapes {first} and {other} do not make one tensor")
 
     def _source_of(self, index: int) -> str:
         return "" if self._sources is None else self._sources[index]
@@ -179,7 +187,13 @@ class TensorList:
         return self._samples.buffer if isinstance(self._samples, Packed) else self._samples
 
 
-def _matching(samples: list[np.ndarray]) -> list[np.ndarray]:
+class TensorListCPU(TensorList):
+    """What `TensorList` makes. A batch on a GPU is not one."""
+
+    __slots__ = ()
+
+
+def matching(samples: list[Any]) -> list[Any]:
     if not samples:
         raise ValueError("a batch needs at least one sample")
     first = samples[0]

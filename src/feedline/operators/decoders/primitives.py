@@ -77,6 +77,9 @@ class DecodeWindow(DecodeArguments, SampleOperator):
 
     arity = (2, 2)
 
+    def data_inputs(self) -> range:
+        return range(0)
+
     def infer(self, file: TensorType, _: TensorType) -> TensorType:
         return self.decoded_type(file, sides="?")
 

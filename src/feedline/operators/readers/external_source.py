@@ -24,7 +24,7 @@ class ExternalSource(Operator):
 
     effect = Effect.STATEFUL
     arity = (0, 0)
-    hints = Operator.hints | {"cuda_stream", "prefetch_queue_depth", "use_copy_kernel"}
+    hints = Operator.hints | {"prefetch_queue_depth", "use_copy_kernel"}
 
     source: Any = argument(None, "A callable, an iterable or a generator function.")
     num_outputs: int | None = argument(None, "If given, items hold this many outputs.", minimum=1)
@@ -41,6 +41,9 @@ class ExternalSource(Operator):
     no_copy: bool = argument(False, "Borrow the arrays, which must then stay unchanged.")
     blocking: bool = argument(False, "Wait for `feed_input` from another thread.")
     repeat_last: bool = argument(False, "Use the last fed batch again when there is no new one.")
+    synchronizes: bool = argument(
+        False, "Wait for all work on the GPU before taking data there. `cuda_stream` sets it."
+    )
 
     def check(self) -> None:
         if self.source is None and self.num_outputs is not None:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -75,15 +75,13 @@ class Split(Operator):
         rows, samples = branch.as_array(), data._samples
         taken: Samples
         if isinstance(samples, Packed):
-            taken = Packed(
-                samples.buffer, samples.offsets[rows], samples.shapes[rows], samples.dtype
-            )
+            taken = samples.select(rows)
         elif isinstance(samples, np.ndarray) and _is_small(samples):
             taken = samples[rows]
         else:
             taken = [samples[row] for row in rows.tolist()]
         sources = data._sources and [data._sources[row] for row in rows.tolist()]
-        return TensorList._of(taken, data.layout(), sources)
+        return data._of(taken, data.layout(), sources)
 
 
 @register("merge", public=False)
@@ -95,6 +93,9 @@ class Merge(Operator):
     def check(self) -> None:
         if len(self.node.inputs) % 2:
             raise ValueError("each branch needs a result and its rows")
+
+    def data_inputs(self) -> range:
+        return range(len(self.node.inputs) // 2)
 
     def infer(self, *inputs: TensorType) -> TensorType:
         results = inputs[: len(inputs) // 2]
@@ -121,8 +122,11 @@ class Merge(Operator):
         size, sources = sum(len(rows) for _, rows in parts), None
         if any(batch._sources for batch in batches):
             sources = _in_order([(x._sources or [""] * len(x), rows) for x, rows in parts], size)
-        samples = _joined([(batch._samples, rows) for batch, rows in parts], size)
-        return TensorList._of(samples, layout or "", sources)
+        samples = self.joined([(batch._samples, rows) for batch, rows in parts], size)
+        return batches[0]._of(samples, layout or "", sources)
+
+    def joined(self, parts: Sequence[tuple[Any, np.ndarray]], size: int) -> Samples:
+        return _joined(parts, size)
 
 
 def _is_small(dense: np.ndarray) -> bool:

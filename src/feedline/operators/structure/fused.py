@@ -6,7 +6,7 @@ from typing import Any
 from feedline.ir.graph import Graph, Node, Value
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Operator
-from feedline.operators.registry import register
+from feedline.operators.registry import operator_of, register
 from feedline.operators.schema import REQUIRED, argument
 
 
@@ -25,6 +25,15 @@ class Fused(Operator):
 
     def infer(self, *_: TensorType) -> Sequence[TensorType]:
         return [value.type for value in self.body.outputs]
+
+    def data_inputs(self) -> set[int]:
+        steering = {
+            value.node.attributes["position"]
+            for member in members_of(self.node)
+            for position, value in enumerate(member.operands)
+            if value.node.op == "parameter" and position not in operator_of(member).data_inputs()
+        }
+        return set(range(len(self.node.inputs))) - steering
 
 
 def fuse(members: Sequence[Node], results: Sequence[Value]) -> Node:

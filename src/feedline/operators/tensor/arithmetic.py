@@ -111,6 +111,9 @@ class Arithmetic(Elementwise):
         if len(self.node.inputs) != _OPERAND_COUNTS.get(self.function, 2):
             raise ValueError(f"{self.function} has the wrong number of operands")
 
+    def data_inputs(self) -> range:
+        return range(len(self.node.inputs))
+
     def result_type(self, *elements: DataType | None) -> DataType | None:
         if DataType.FLOAT16 in elements:
             raise ValueError("arithmetic does not take float16; cast it to FLOAT first")

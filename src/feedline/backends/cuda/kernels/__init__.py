@@ -1,0 +1,1 @@
+"""Kernels, and the steps that launch them. Each module registers its own."""

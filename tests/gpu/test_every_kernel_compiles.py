@@ -1,0 +1,20 @@
+import importlib
+import pkgutil
+
+import pytest
+
+from feedline.backends.cuda import kernels
+from feedline.devices.dialect import DeviceKernel
+
+
+@pytest.mark.last
+def test_the_other_tests_have_compiled_every_kernel_to_ptx(device_kind):
+    if device_kind != "compiled":
+        pytest.skip("needs --device compiled")
+    from compiled_device import compiled_to_ptx
+
+    modules = pkgutil.walk_packages(kernels.__path__, f"{kernels.__name__}.")
+    members = [x for each in modules for x in vars(importlib.import_module(each.name)).values()]
+    found = {each for each in members if isinstance(each, DeviceKernel)}
+    assert found
+    assert not [each.function.__name__ for each in found - compiled_to_ptx]
