@@ -28,7 +28,7 @@ _LABELS = tuple(map(ord, "HWC"))
 
 
 @inlined
-def _box(window: Float64Table) -> Box:
+def box_of(window: Float64Table) -> Box:
     top, left = int(window[0, ORIGIN]), int(window[1, ORIGIN])
     return Box(top, left, top + int(window[0, SIZE]), left + int(window[1, SIZE]))
 
@@ -80,7 +80,7 @@ def measure(
             # Borrowed bytes may have changed since the window was planned.
             frame.supported = _sides(frame) == (int(window[0, HIGH]), int(window[1, HIGH]))
         if frame.supported:
-            box, channels = _box(window), int(window[2, SIZE])
+            box, channels = box_of(window), int(window[2, SIZE])
             needed = region.scratch_bytes(frame, size, box, channels)
             most_bytes = max(most_bytes, needed + region.pixel_bytes(box, channels) + ALIGNMENT)
             record_words += region.record_words(frame, size)
@@ -120,7 +120,7 @@ def decode_images(
         frame = frames[sample]
         if frame.supported:
             data = array_at(files[sample], sizes[sample, 0], np.uint8)
-            box, channels = _box(windows[sample]), int(windows[sample, 2, SIZE])
+            box, channels = box_of(windows[sample]), int(windows[sample, 2, SIZE])
             pixels, rest = carve(scratch, region.pixel_bytes(box, channels), np.uint8)
             frame.supported = region.decode_window(
                 data, frame, box, channels, bgr, slots, fresh, fresh_words, pixels, rest

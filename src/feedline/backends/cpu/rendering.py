@@ -49,25 +49,38 @@ def render_pixels(context: Context, images: TensorList, job: Rendering) -> Work[
     yield Section(work, count)
 
 
-class FileRenderer:
-    """Decodes with the region decoder what it takes, and with the libraries all else."""
+class LibraryDecoder:
+    """Decodes what the region decoder declines, a file at a time."""
 
     def __init__(self, decoder: DecodeWindow) -> None:
         self._decoder = decoder
-        self._has_kernel = decoder.output_type is not ImageType.YCbCr
         jpeg_kernel.first_too_large.load()
-        if self._has_kernel:
-            for each in (*jpeg_kernel.KERNELS, *jpeg_index.KERNELS):
-                each.load()
 
     def check_pixel_limit(self, context: Context, files: TensorList, windows: np.ndarray) -> None:
         """Refuse an image before memory is set aside for it. The library words the refusal."""
         index = jpeg_kernel.first_too_large(windows, float(context.resources.max_image_pixels))
         if index < len(windows):
             try:
-                self._decode(context, index, files, windows)
+                self.decode(context, index, files, windows)
             except ValueError as error:
                 raise SampleError(index, str(error)) from None
+
+    def decode(
+        self, context: Context, index: int, files: TensorList, windows: np.ndarray
+    ) -> np.ndarray:
+        inputs = [Sample(files.at(index)), Sample(windows[index])]
+        return self._decoder.run_sample(context, index, inputs, np.empty).array
+
+
+class FileRenderer(LibraryDecoder):
+    """Decodes with the region decoder what it takes, and with the libraries all else."""
+
+    def __init__(self, decoder: DecodeWindow) -> None:
+        super().__init__(decoder)
+        self._has_kernel = decoder.output_type is not ImageType.YCbCr
+        if self._has_kernel:
+            for each in (*jpeg_kernel.KERNELS, *jpeg_index.KERNELS):
+                each.load()
 
     def render(self, context: Context, files: TensorList, job: Rendering) -> Work[None]:
         left: Sequence[int] = range(len(files))
@@ -78,7 +91,7 @@ class FileRenderer:
         addresses = np.zeros(len(files), _WORD)
 
         def decode_and_render(index: int, workspace: Workspace) -> None:
-            pixels = self._decode(context, index, files, job.sources)
+            pixels = self.decode(context, index, files, job.sources)
             addresses[index] = pixels.ctypes.data
             scratch = workspace.buffer("image", job.scratch_bytes, context.resources.pool)
             only_this = np.array([index], _WORD), index + 1
@@ -114,9 +127,3 @@ class FileRenderer:
             yield Section(work, len(files))
             index.add(fresh[: fresh_words[0]])
         return unsupported(frames)
-
-    def _decode(
-        self, context: Context, index: int, files: TensorList, windows: np.ndarray
-    ) -> np.ndarray:
-        inputs = [Sample(files.at(index)), Sample(windows[index])]
-        return self._decoder.run_sample(context, index, inputs, np.empty).array

@@ -5,6 +5,18 @@ Every function here works in whole vectors, so its rows need `ROW_PADDING` bytes
 
 import numpy as np
 
+from feedline.formats.jpeg.arithmetic import (
+    BLUE_CB,
+    COLOR_BITS,
+    COLOR_HALF,
+    GREEN_CB,
+    GREEN_CR,
+    MID_LEVEL,
+    RED_CR,
+    ROUNDING_ACROSS,
+    ROUNDING_BOTH_WAYS,
+    ROUNDING_DOWN,
+)
 from feedline.native import vector
 from feedline.native.jit import Bytes, Int16s, inlined, routine
 from feedline.native.memory import read, write
@@ -14,12 +26,6 @@ ROW_PADDING = 192
 
 _SAMPLES = 32  # in a vector of 16-bit sums
 _PIXELS = 16  # in a vector of 32-bit products
-_FRACTION_BITS = 16
-_RED_CR, _GREEN_CB, _GREEN_CR, _BLUE_CB = (
-    round(factor * (1 << _FRACTION_BITS)) for factor in (1.402, -0.34414, -0.71414, 1.772)
-)
-_HALF = 1 << (_FRACTION_BITS - 1)
-_NEUTRAL = 128
 
 _drop_fourth = vector.shuffler(lambda lanes: [i for i in range(lanes) if i % 4 < 3])
 _triple = vector.shuffler(lambda lanes: [i // 3 for i in range(3 * lanes)])
@@ -35,8 +41,9 @@ def _column_sums(near: Bytes, far: Bytes, x: int) -> Vector:
 @routine
 def upsample_down(near: Bytes, far: Bytes, count: int, is_lower: bool, out: Bytes) -> None:
     """One of the two rows that a row of half-height samples becomes."""
+    rounding = ROUNDING_DOWN[1] if is_lower else ROUNDING_DOWN[0]
     for x in range(0, count, _SAMPLES):
-        levels = (_column_sums(near, far, x) + (2 if is_lower else 1)) >> 2
+        levels = (_column_sums(near, far, x) + rounding) >> 2
         vector.store(out, x, vector.convert(levels, np.uint8))
 
 
@@ -49,7 +56,7 @@ def upsample_across(
         vector.store(sums, x + 1, _column_sums(near, far, x))
     write(sums, 0, 3 * read(near, 0) + read(far, 0))
     write(sums, count + 1, 3 * read(near, count - 1) + read(far, count - 1))
-    left_rounding, right_rounding = (8, 7) if both_ways else (4, 8)
+    left_rounding, right_rounding = ROUNDING_BOTH_WAYS if both_ways else ROUNDING_ACROSS
     for x in range(0, count, _SAMPLES):
         centre = vector.load(sums, x + 1, _SAMPLES) * 3
         left = (centre + vector.load(sums, x, _SAMPLES) + left_rounding) >> 4
@@ -64,7 +71,7 @@ def _levels(row: Bytes, x: int) -> Vector:
 
 @inlined
 def _channel(luma: Vector, difference: Vector) -> Vector:
-    return vector.clamp(luma + ((difference + _HALF) >> _FRACTION_BITS), 0, 255)
+    return vector.clamp(luma + ((difference + COLOR_HALF) >> COLOR_BITS), 0, 255)
 
 
 @routine
@@ -73,11 +80,11 @@ def convert_row(luma: Bytes, cb: Bytes, cr: Bytes, count: int, bgr: bool, out: B
     for x in range(0, count, _PIXELS):
         y, blueness, redness = (
             _levels(luma, x),
-            _levels(cb, x) - _NEUTRAL,
-            _levels(cr, x) - _NEUTRAL,
+            _levels(cb, x) - MID_LEVEL,
+            _levels(cr, x) - MID_LEVEL,
         )
-        red, blue = _channel(y, redness * _RED_CR), _channel(y, blueness * _BLUE_CB)
-        green = _channel(y, blueness * _GREEN_CB + redness * _GREEN_CR)
+        red, blue = _channel(y, redness * RED_CR), _channel(y, blueness * BLUE_CB)
+        green = _channel(y, blueness * GREEN_CB + redness * GREEN_CR)
         packed = vector.reinterpret(red << red_shift | green << 8 | blue << blue_shift, np.uint8)
         vector.store(out, 3 * x, _drop_fourth(packed, packed))
 

@@ -7,6 +7,8 @@ each product is a weighted sum of a pair, which most CPUs do in one instruction.
 
 import numpy as np
 
+from feedline.formats.jpeg import arithmetic
+from feedline.formats.jpeg.arithmetic import FIRST_SHIFT, MID_LEVEL, SECOND_SHIFT, zigzag_places
 from feedline.formats.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE
 from feedline.native import vector
 from feedline.native.jit import Bytes, Int16s, inlined, routine
@@ -14,51 +16,14 @@ from feedline.native.vector import Vector
 
 BLOCKS_AT_ONCE = 4
 
-_CONSTANT_BITS = 13
-_CARRIED_BITS = 2  # kept between the passes
-_FIRST_SHIFT = _CONSTANT_BITS - _CARRIED_BITS
-_SECOND_SHIFT = _CONSTANT_BITS + _CARRIED_BITS + 3
-_MID_GREY = 128
-
-
-def _fixed(*terms: int) -> int:
-    """The sum of sqrt(2) cos(k pi / 16) over the terms k; a negative term is subtracted."""
-    total = sum(np.sign(k) * np.sqrt(2) * np.cos(abs(k) * np.pi / 16) for k in terms)
-    return round(total * (1 << _CONSTANT_BITS))
-
-
-# The factorization's constants, named for the inputs that they multiply.
-_ONE, _EVEN, _ODD = 1 << _CONSTANT_BITS, _fixed(6), _fixed(3)
-_OF_2, _OF_6 = _fixed(2, -6), _fixed(-2, -6)
-_OF_1, _OF_3 = _fixed(1, 3, -5, -7), _fixed(1, 3, 5, -7)
-_OF_5, _OF_7 = _fixed(1, 3, -5, 7), _fixed(-1, 3, 5, -7)
-_OF_1_7, _OF_3_5, _OF_3_7, _OF_1_5 = _fixed(7, -3), _fixed(-1, -3), _fixed(-3, -5), _fixed(5, -3)
-
-# Multiplied out, they weigh inputs (0, 4), inputs (2, 6), and inputs (1, 3) with (5, 7).
-_level, _slope = vector.pair_weigher(_ONE, _ONE), vector.pair_weigher(_ONE, -_ONE)
-_outer, _inner = (
-    vector.pair_weigher(_EVEN + _OF_2, _EVEN),
-    vector.pair_weigher(_EVEN, _EVEN + _OF_6),
-)
-_low0 = vector.pair_weigher(_ODD + _OF_1 + _OF_1_7 + _OF_1_5, _ODD)
-_high0 = vector.pair_weigher(_ODD + _OF_1_5, _ODD + _OF_1_7)
-_low1 = vector.pair_weigher(_ODD, _ODD + _OF_3 + _OF_3_5 + _OF_3_7)
-_high1 = vector.pair_weigher(_ODD + _OF_3_5, _ODD + _OF_3_7)
-_low2 = vector.pair_weigher(_ODD + _OF_1_5, _ODD + _OF_3_5)
-_high2 = vector.pair_weigher(_ODD + _OF_5 + _OF_3_5 + _OF_1_5, _ODD)
-_low3 = vector.pair_weigher(_ODD + _OF_1_7, _ODD + _OF_3_7)
-_high3 = vector.pair_weigher(_ODD, _ODD + _OF_7 + _OF_1_7 + _OF_3_7)
-
-
-def _zigzag_places() -> list[int]:
-    """For each coefficient in row order, its place in the order of the file."""
-    cells = [divmod(number, BLOCK_SIDE) for number in range(BLOCK_SIZE)]
-    path = sorted(cells, key=lambda cell: (sum(cell), cell[0] if sum(cell) % 2 else cell[1]))
-    return [path.index(cell) for cell in cells]
+_level, _slope = vector.pair_weigher(*arithmetic.LEVEL), vector.pair_weigher(*arithmetic.SLOPE)
+_outer, _inner = vector.pair_weigher(*arithmetic.OUTER), vector.pair_weigher(*arithmetic.INNER)
+_low0, _low1, _low2, _low3 = (vector.pair_weigher(*pair) for pair in arithmetic.LOW_ODD)
+_high0, _high1, _high2, _high3 = (vector.pair_weigher(*pair) for pair in arithmetic.HIGH_ODD)
 
 
 def _rows_unzigzagged(first: int) -> Vector:
-    return vector.shuffler(lambda _: _zigzag_places()[8 * first : 8 * first + 32])
+    return vector.shuffler(lambda _: zigzag_places()[8 * first : 8 * first + 32])
 
 
 def _rows_of_both(*rows: int) -> Vector:
@@ -198,8 +163,8 @@ def invert_blocks(
         c = _dequantized(cells, steps, block + 2, across, mcu_cells)
         d = _dequantized(cells, steps, block + 3, across, mcu_cells)
         rows = _gather_rows(a[0], b[0], c[0], d[0]) + _gather_rows(a[1], b[1], c[1], d[1])
-        rows = _transpose(_transform_columns(rows, 0, _FIRST_SHIFT))
-        rows = _transpose(_transform_columns(rows, _MID_GREY, _SECOND_SHIFT))
+        rows = _transpose(_transform_columns(rows, 0, FIRST_SHIFT))
+        rows = _transpose(_transform_columns(rows, MID_LEVEL, SECOND_SHIFT))
         for y in range(BLOCK_SIDE):
             levels = vector.convert(vector.clamp(rows[y], 0, 255), np.uint8)
             vector.store(plane, (block - first) * BLOCK_SIDE + y * stride, levels)

@@ -1,5 +1,8 @@
 """Decoding one window of one file: the stages in order, and the memory they need."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from feedline.formats.jpeg import bitstream, entropy, huffman, index_table
@@ -19,6 +22,15 @@ _SCRATCH_PARTS = 14
 _LANE_BYTES = entropy.LANE.itemsize
 
 
+class Scan(NamedTuple):
+    """A file's entropy-coded data, ready to be decoded from any checkpoint."""
+
+    stream: Bytes
+    starts: Int32s
+    tables: Int32s
+    checkpoints: Int64s
+
+
 @inlined
 def record_words(frame: Frame, file_bytes: int) -> int:
     """The length of a file's record in the index."""
@@ -26,7 +38,7 @@ def record_words(frame: Frame, file_bytes: int) -> int:
 
 
 @inlined
-def _planes(frame: Frame, region: Box) -> tuple[Plane, Plane, Plane]:
+def planes_under(frame: Frame, region: Box) -> tuple[Plane, Plane, Plane]:
     luma = plane_for(frame, 0, region, 0)
     if frame.components == 1:
         return luma, luma, luma
@@ -51,13 +63,13 @@ def scratch_bytes(frame: Frame, file_bytes: int, window: Box, channels: int) -> 
     total += 4 * huffman.ALL_TABLE_WORDS + survey_bytes(frame) + STRIPE_BYTES
     total += 8 * record_words(frame, file_bytes) + entropy.LANES * _LANE_BYTES
     total += 4 * entropy.LANES * entropy.row_cells(frame, frame.mcu_columns)
-    total += 2 * MAX_COMPONENTS * BLOCK_SIZE + _planes(frame, region)[2].end
+    total += 2 * MAX_COMPONENTS * BLOCK_SIZE + planes_under(frame, region)[2].end
     total += assembly_bytes(region.right - region.left) + _SCRATCH_PARTS * ALIGNMENT
     return total + (0 if frame.orientation == UPRIGHT else pixel_bytes(window, channels))
 
 
 @routine
-def _read_quantizers(data: Bytes, frame: Frame, quantizers: Int16s) -> None:
+def read_quantizers(data: Bytes, frame: Frame, quantizers: Int16s) -> None:
     for component in range(frame.components):
         start = frame.quantizer_at[frame.quantizer[component]]
         width = 1 + (data[start] >> 4)
@@ -102,47 +114,98 @@ def _invert_mcu_row(
         )
 
 
+@inlined
+def _invert_components(
+    frame: Frame, cells: Int16s, row: int, first_column: int, planes: Any, target: Any
+) -> None:
+    components, quantizers, buffer = target
+    for component in range(components):
+        plane = planes[component]
+        _invert_mcu_row(frame, cells, quantizers, row, first_column, component, plane, buffer)
+
+
+def row_decoder(take_row: Callable[..., None]) -> Callable[..., None]:
+    """A routine that decodes the MCUs under planes, each row from the checkpoint on its left.
+
+    It calls `take_row(frame, cells, row, first_column, planes, target)` as each row is complete.
+    """
+
+    @routine
+    def decode_rows(
+        frame: Frame,
+        file_bytes: int,
+        scan: Scan,
+        planes: tuple[Plane, Plane, Plane],
+        target: Any,
+        scratch: Bytes,
+    ) -> None:
+        stream, starts, tables, checkpoints = scan
+        mcus, (interval, per_row) = _mcus_under(frame, planes), spacing(frame, file_bytes)
+        first_column = mcus.left - mcus.left % interval
+        count = mcus.right - first_column
+        row_cells = entropy.row_cells(frame, count)
+        cells, scratch = carve(scratch, entropy.LANES * row_cells, np.int16)
+        table_at, scratch = carve(scratch, len(cells), np.int16)
+        lanes, scratch = carve(scratch, entropy.LANES, entropy.LANE)
+        entropy.lay_out_tables(frame, table_at)
+        # Each turn gives out one row. After the first four, it waits for a lane to finish one.
+        for turn in range(mcus.bottom - mcus.top + entropy.LANES):
+            number = turn
+            if turn >= entropy.LANES:
+                number = entropy.finish_a_row(frame, lanes, stream, starts, tables, table_at, cells)
+                done = cells[number * row_cells : (number + 1) * row_cells]
+                take_row(frame, done, lanes[number].row, first_column, planes, target)
+            lane, row = lanes[number], mcus.top + turn
+            lane.row = row if row < mcus.bottom else entropy.IDLE
+            if row < mcus.bottom:
+                lane.first_mcu = row * frame.mcu_columns + first_column
+                lane.start = number * row_cells
+                lane.checkpoint = checkpoints[row * per_row + first_column // interval]
+                entropy.begin_row(frame, lane, count, starts, cells)
+
+    return decode_rows
+
+
+_fill_planes = row_decoder(_invert_components)
+
+
 @routine
-def _fill_planes(
+def open_scan(
     data: Bytes,
     frame: Frame,
-    stream: Bytes,
-    starts: Int32s,
-    tables: Int32s,
-    checkpoints: Int64s,
     planes: tuple[Plane, Plane, Plane],
-    components: int,
-    buffer: Bytes,
+    slots: Int64s,
+    fresh: Int64s,
+    fresh_words: Int64s,
     scratch: Bytes,
-) -> None:
-    """Decode the MCUs under the planes, each row from the nearest checkpoint on its left."""
-    mcus, (interval, per_row) = _mcus_under(frame, planes), spacing(frame, len(data))
-    first_column = mcus.left - mcus.left % interval
-    count = mcus.right - first_column
-    row_cells = entropy.row_cells(frame, count)
-    cells, scratch = carve(scratch, entropy.LANES * row_cells, np.int16)
-    table_at, scratch = carve(scratch, len(cells), np.int16)
-    quantizers, scratch = carve(scratch, MAX_COMPONENTS * BLOCK_SIZE, np.int16)
-    lanes, scratch = carve(scratch, entropy.LANES, entropy.LANE)
-    entropy.lay_out_tables(frame, table_at)
-    _read_quantizers(data, frame, quantizers)
-    # Each turn gives out one row. After the first four, it waits for a lane to finish one.
-    for turn in range(mcus.bottom - mcus.top + entropy.LANES):
-        number = turn
-        if turn >= entropy.LANES:
-            number = entropy.finish_a_row(frame, lanes, stream, starts, tables, table_at, cells)
-            done, row = cells[number * row_cells : (number + 1) * row_cells], lanes[number].row
-            for component in range(components):
-                plane = planes[component]
-                _invert_mcu_row(
-                    frame, done, quantizers, row, first_column, component, plane, buffer
-                )
-        lane, row = lanes[number], mcus.top + turn
-        lane.row = row if row < mcus.bottom else entropy.IDLE
-        if row < mcus.bottom:
-            lane.first_mcu, lane.start = row * frame.mcu_columns + first_column, number * row_cells
-            lane.checkpoint = checkpoints[row * per_row + first_column // interval]
-            entropy.begin_row(frame, lane, count, starts, cells)
+) -> tuple[bool, Scan, Bytes]:
+    """Whether the data is regular, the scan as far as the planes' last row, and the scratch left.
+
+    A file that the index's `slots` do not have is surveyed first. Its record is appended to
+    `fresh`, of which `fresh_words[0]` are in use.
+    """
+    stream, scratch = carve(scratch, _stream_bytes(frame, len(data)), np.uint8)
+    starts, scratch = carve(scratch, bitstream.interval_count(frame) + 1, np.int32)
+    tables, scratch = carve(scratch, huffman.ALL_TABLE_WORDS, np.int32)
+    new_record, scratch = carve(scratch, record_words(frame, len(data)), np.int64)
+    interval, per_row = spacing(frame, len(data))
+    huffman.build_tables(data, frame, tables)
+
+    first, second = digest(data, scratch[:STRIPE_BYTES])
+    record = index_table.find(slots, first, second, len(new_record))
+    wanted = len(data)
+    row_below = index_table.HEADER_WORDS + _mcus_under(frame, planes).bottom * per_row
+    if row_below < len(record):
+        wanted = position_of(record[row_below]) // 8 + 1
+    bitstream.unstuff(data[frame.scan_start :], wanted, stream, starts)
+    is_regular = True
+    if len(record) == 0:
+        record, noted = new_record, new_record[index_table.HEADER_WORDS :]
+        is_regular = survey_scan(data, frame, stream, starts, tables, interval, noted, scratch)
+        if is_regular:
+            record[0], record[1], record[index_table.LENGTH] = first, second, len(record)
+            copy_bytes(fresh[fetch_add(fresh_words, 0, len(record)) :], record)
+    return is_regular, Scan(stream, starts, tables, record[index_table.HEADER_WORDS :]), scratch
 
 
 @routine
@@ -158,40 +221,18 @@ def decode_window(
     out: Bytes,
     scratch: Bytes,
 ) -> bool:
-    """Decode a window of the upright image. Returns False if the file's data is irregular.
-
-    A file that the index's `slots` do not have is surveyed first. Its record is appended to
-    `fresh`, of which `fresh_words[0]` are in use.
-    """
-    stream, scratch = carve(scratch, _stream_bytes(frame, len(data)), np.uint8)
-    starts, scratch = carve(scratch, bitstream.interval_count(frame) + 1, np.int32)
-    tables, scratch = carve(scratch, huffman.ALL_TABLE_WORDS, np.int32)
-    new_record, scratch = carve(scratch, record_words(frame, len(data)), np.int64)
+    """Decode a window of the upright image. Returns False if the file's data is irregular."""
     region = stored_region(frame, window)
-    planes, (interval, per_row) = _planes(frame, region), spacing(frame, len(data))
-    huffman.build_tables(data, frame, tables)
-
-    first, second = digest(data, scratch[:STRIPE_BYTES])
-    record = index_table.find(slots, first, second, len(new_record))
-    wanted = len(data)
-    row_below = index_table.HEADER_WORDS + _mcus_under(frame, planes).bottom * per_row
-    if row_below < len(record):
-        wanted = position_of(record[row_below]) // 8 + 1
-    bitstream.unstuff(data[frame.scan_start :], wanted, stream, starts)
-    if len(record) == 0:
-        record, noted = new_record, new_record[index_table.HEADER_WORDS :]
-        if not survey_scan(data, frame, stream, starts, tables, interval, noted, scratch):
-            return False
-        record[0], record[1], record[index_table.LENGTH] = first, second, len(record)
-        copy_bytes(fresh[fetch_add(fresh_words, 0, len(record)) :], record)
-    if region.top == region.bottom or region.left == region.right:
-        return True
+    planes = planes_under(frame, region)
+    is_regular, scan, scratch = open_scan(data, frame, planes, slots, fresh, fresh_words, scratch)
+    if not is_regular or region.top == region.bottom or region.left == region.right:
+        return is_regular
 
     buffer, scratch = carve(scratch, planes[2].end, np.uint8)
-    checkpoints, components = record[index_table.HEADER_WORDS :], min(frame.components, channels)
-    _fill_planes(
-        data, frame, stream, starts, tables, checkpoints, planes, components, buffer, scratch
-    )
+    quantizers, scratch = carve(scratch, MAX_COMPONENTS * BLOCK_SIZE, np.int16)
+    read_quantizers(data, frame, quantizers)
+    target = min(frame.components, channels), quantizers, buffer
+    _fill_planes(frame, len(data), scan, planes, target, scratch)
     if frame.orientation == UPRIGHT:
         assemble(frame, buffer, planes, region, channels, bgr, out, scratch)
     else:
