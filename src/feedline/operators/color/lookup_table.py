@@ -36,7 +36,7 @@ class LookupTable(SampleOperator):
         array = _FORMS.checked(indices).array
         out = self.output(array.shape, self.dtype.numpy)
         unsigned = array.reshape(-1).view(f"u{array.itemsize}")  # so negatives are past the table
-        self.look_up(unsigned, self._table(array.dtype), out.reshape(-1))
+        self.look_up(unsigned, self.table_for(array.dtype), out.reshape(-1))
         return out
 
     def look_up(self, indices: np.ndarray, table: np.ndarray, out: np.ndarray) -> None:
@@ -44,7 +44,7 @@ class LookupTable(SampleOperator):
         out[...] = table[np.minimum(indices, np.uint64(len(table) - 1))]
 
     @settled_by()
-    def _table(self, element: np.dtype[Any]) -> np.ndarray:
+    def table_for(self, element: np.dtype[Any]) -> np.ndarray:
         largest = np.iinfo(element).max
         pairs = zip(self.keys, self.values, strict=True)
         entries = {key: value for key, value in pairs if key <= largest}

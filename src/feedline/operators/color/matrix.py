@@ -54,6 +54,15 @@ class Stage(NamedTuple):
         # The operators that mix channels take integers of any width to hold 8-bit levels.
         return 128 if self.channels else np.iinfo(source).max // 2 + 1, full_range
 
+    @np.errstate(all="ignore")
+    def matrices(self, rows: np.ndarray, source: np.dtype[Any]) -> np.ndarray:
+        """A float32 matrix of 3 x 4 for each row of coefficients, for pixels of this type."""
+        mid_grey, full_range = self.units(source)
+        matrices = rows[..., :MATRIX_SIZE].reshape(*rows.shape[:-1], 3, 4).copy()
+        shift = rows[..., MID_GREYS] * mid_grey + rows[..., FULL_RANGES] * full_range
+        matrices[..., 3] += shift[..., np.newaxis]
+        return matrices.astype(np.float32)
+
 
 def infer_stages(stages: Sequence[Stage], image: TensorType) -> TensorType:
     return functools.reduce(lambda kind, stage: stage.infer(kind), stages, image)
@@ -80,10 +89,7 @@ class ColorMatrix(FrameOperator):
 
 @np.errstate(all="ignore")
 def _transformed(pixels: np.ndarray, stage: Stage, row: np.ndarray) -> np.ndarray:
-    mid_grey, full_range = stage.units(pixels.dtype)
-    matrix = row[:MATRIX_SIZE].reshape(3, 4).copy()
-    matrix[:, 3] += row[MID_GREYS] * mid_grey + row[FULL_RANGES] * full_range
-    matrix, values = matrix.astype(np.float32), pixels.astype(np.float32)
+    matrix, values = stage.matrices(row, pixels.dtype), pixels.astype(np.float32)
     if stage.channels is None:
         return values * matrix[0, 0] + matrix[0, 3]
     read, written = stage.channels
