@@ -13,7 +13,7 @@ from feedline.operators.warps.warp import LINEAR, NEAREST, Warp
 _FREQUENCY = 0.049087  # a wave in 128 pixels
 
 
-class _Displacement(Warp):
+class Displacement(Warp):
     interp_type: Interpolation = argument(NEAREST, "The filter.", choices=[NEAREST, LINEAR])
     fill_value: float = argument(0.0, "The value of everything outside the input.")
     mask: PerSample[int] = argument(1, "Samples for which this is 0 stay as they are.")
@@ -34,7 +34,7 @@ class _Displacement(Warp):
 
 
 @register("water")
-class Water(_Displacement):
+class Water(Displacement):
     """Ripple an image: rows shift along a sine wave, and columns along a cosine wave."""
 
     ampl_x: float = argument(10.0, "How far a row shifts at most, in pixels.")
@@ -50,7 +50,7 @@ class Water(_Displacement):
 
 
 @register("sphere")
-class Sphere(_Displacement):
+class Sphere(Displacement):
     """Bulge an image, as if it were wrapped on a ball."""
 
     def locate(self, x: np.ndarray, y: np.ndarray, places: np.ndarray) -> None:
@@ -64,7 +64,7 @@ class Sphere(_Displacement):
 
 
 @register("jitter")
-class Jitter(_Displacement, RandomOperator):
+class Jitter(Displacement, RandomOperator):
     """Take each pixel from a random place nearby. The frames of a sequence move alike."""
 
     family = "jitter"

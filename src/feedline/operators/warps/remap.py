@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -34,14 +35,25 @@ class Remap(Warp):
         extents = list(plane)[:2] if plane.rank in (2, 3) else [None, None]
         return replace(result, shape=PartialShape([*extents, result.shape[2]]))
 
-    def run(self, image: Sample, *maps: Sample) -> Sample:
+    def data_inputs(self) -> range:
+        return range(len(self.node.inputs))
+
+    @property
+    def shift(self) -> np.float32:
+        """What takes a value of a map to a position of the sampler."""
+        return np.float32(0.5 if self.pixel_origin == "center" else 0)
+
+    def map_extents(self, maps: Sequence[Sample]) -> tuple[int, ...]:
         shapes = [each.array.shape for each in maps]
         extents = shapes[0][:2]
         if len(extents) != 2 or any(shape not in (extents, (*extents, 1)) for shape in shapes):
             raise ValueError(f"the maps must be planes of one size, not {shapes[0]}, {shapes[1]}")
+        return extents
+
+    def run(self, image: Sample, *maps: Sample) -> Sample:
+        extents = self.map_extents(maps)
         places = self.context.resources.pool.empty((2, *extents), np.dtype(np.float32))
-        shift = np.float32(0.5 if self.pixel_origin == "center" else 0)
         with np.errstate(over="ignore"):
             for plane, given in zip(places, maps, strict=True):
-                np.add(given.array.reshape(extents), shift, out=plane)
+                np.add(given.array.reshape(extents), self.shift, out=plane)
         return self.warped(image, places, extents, self.interp)

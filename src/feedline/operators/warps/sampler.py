@@ -17,7 +17,7 @@ BORDERS = ("constant", "replicate", "reflect", "reflect_101", "wrap")
 CONSTANT, REPLICATE, REFLECT, REFLECT_101, WRAP = range(len(BORDERS))
 FAR = float(1 << 24)  # positions are held to this, up to which float32 counts exactly
 
-_SHARPNESS = -0.75  # of the cubic filter, as in OpenCV
+SHARPNESS = -0.75  # of the cubic filter, as in OpenCV
 
 
 class Reading(NamedTuple):
@@ -76,8 +76,8 @@ def _taps(plane: np.ndarray, interpolation: Interpolation) -> list[tuple[np.ndar
 
 
 def _cubic(t: np.ndarray) -> np.ndarray:
-    near = ((_SHARPNESS + 2) * t - (_SHARPNESS + 3)) * t * t + 1
-    return np.where(t < 1, near, _SHARPNESS * (t - 1) * (t - 2) ** 2)
+    near = ((SHARPNESS + 2) * t - (SHARPNESS + 3)) * t * t + 1
+    return np.where(t < 1, near, SHARPNESS * (t - 1) * (t - 2) ** 2)
 
 
 def _bordered(index: np.ndarray, extent: int, border: int) -> np.ndarray:
