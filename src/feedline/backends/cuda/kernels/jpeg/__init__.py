@@ -1,0 +1,1 @@
+"""Mixed decoding: `entropy` on the CPU, then `idct` and `pixels` on the GPU, as `step` directs."""
