@@ -75,6 +75,16 @@ def evaluate(nodes, **settings):
         return pipeline.output_types(), list(zip(*iterations, strict=True))
 
 
+def operators_to_try():
+    """All but those that need files of a format of their own. They have their own tests."""
+    own_files = ("readers.", "io.", "decoders.audio", "decoders.video", "experimental.inputs.")
+    return sorted(
+        name
+        for name in public_operators()
+        if name == "readers.file" or not name.startswith(own_files)
+    )
+
+
 def write_dataset(root):
     """Write files for readers. Returns strings worth trying, by the argument's name."""
     chance, names = random.Random(0), [f"{n % 2}/{n}.jpg" for n in range(7)]
@@ -115,7 +125,7 @@ class RandomGraph:
         if name is None and chance.random() < 0.15:
             self._add_arithmetic()
         else:
-            names = sorted(public_operators())
+            names = operators_to_try()
             weights = [15 if issubclass(public_operators()[x], Geometric) else 1 for x in names]
             self._add_call(name or chance.choices(names, weights)[0])
         return self.values[count:]

@@ -7,9 +7,7 @@ import os
 
 import numpy as np
 import pytest
-from random_graphs import RandomGraph, evaluate, write_dataset
-
-from feedline.operators.registry import public_operators
+from random_graphs import RandomGraph, evaluate, operators_to_try, write_dataset
 
 SEEDS = range(*map(int, os.environ.get("FEEDLINE_GRAPH_SEEDS", "0:50").split(":")))
 SETTINGS = (
@@ -68,7 +66,7 @@ def test_every_backend_equals_the_plain_interpreter(seed, strings):
     assert graph.calls
 
 
-@pytest.mark.parametrize("name", sorted(public_operators()))
+@pytest.mark.parametrize("name", operators_to_try())
 def test_every_operator_is_exercised(name, strings):
     calls = []
     for seed in range(SEEDS.start, SEEDS.start + 100):

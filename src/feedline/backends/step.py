@@ -6,10 +6,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from feedline.ir.errors import PipelineError, SampleError
+from feedline.ir.errors import BadSample, BadSampleError, PipelineError, SampleError
 from feedline.ir.graph import Node
 from feedline.operators.base import Operator
 from feedline.operators.context import Context
+from feedline.operators.registry import operator_class
+from feedline.operators.structure.fused import members_of
 from feedline.storage.arrays import BYTE
 from feedline.storage.pool import BufferPool
 from feedline.storage.tensor_list import TensorList
@@ -67,11 +69,18 @@ class Step:
     planned_bytes = 0
     """The size of its memory plan in each worker's workspace."""
     operator: Operator | None = None
+    waits = False
+    """Whether it has sections for the waiters, even with no GPU."""
 
     def run(
         self, context: Context, operands: Sequence[TensorList]
     ) -> Sequence[TensorList] | Work[Sequence[TensorList]]:
         raise NotImplementedError
+
+    def close(self) -> None:
+        """Let go of files, connections and threads. The workers may still be winding up."""
+        if self.operator:
+            self.operator.close()
 
 
 Backend = Callable[[Node], Step]
@@ -82,14 +91,24 @@ def blame(node: Node, operands: Sequence[TensorList], error: Exception) -> Pipel
     """The error as users see it: the operator, the sample's file, the cause and their line."""
     if isinstance(error, PipelineError):
         return error
-    problem = str(error)
-    if isinstance(error, SampleError) and operands:
-        names = filter(None, (batch._source_of(error.index) for batch in operands))
-        problem = f"{next(names, f'sample {error.index}')}: {problem}"
-    expected = isinstance(error, SampleError | ValueError)
-    blamed = PipelineError(node.origin.cite(problem if expected else repr(error)))
-    blamed.__cause__ = None if expected else error
-    return blamed
+    if not isinstance(error, SampleError):
+        expected = isinstance(error, ValueError)
+        blamed = PipelineError(node.origin.cite(error if expected else repr(error)))
+        blamed.__cause__ = None if expected else error
+        return blamed
+    names = filter(None, (batch._source_of(error.index) for batch in operands))
+    source = error.source or next(names, "")
+    message = node.origin.cite(f"{source or f'sample {error.index}'}: {error}")
+    if error.is_mistake or not source or not _blames_data(node):
+        return PipelineError(message)
+    bad = BadSampleError(message)
+    bad.slot, bad.sample = error.index, BadSample(source, str(error))
+    return bad
+
+
+def _blames_data(node: Node) -> bool:
+    """A fused step blames its later members by name, so what is left is its first one's."""
+    return operator_class(members_of(node)[0].op).blames_data
 
 
 def for_each(indices: Sequence[int], action: Callable[[int, Workspace], None]) -> Work[None]:

@@ -21,11 +21,27 @@ class ArgumentError(PipelineError, TypeError, ValueError):
 
 
 class SampleError(Exception):
-    """One sample of a batch is at fault. The backend adds its source's name."""
+    """One sample of a batch is at fault. The backend finds its source, unless that is given."""
 
-    def __init__(self, index: int, cause: str) -> None:
+    def __init__(self, index: int, cause: str, source: str = "", is_mistake: bool = False) -> None:
         super().__init__(cause)
-        self.index = int(index)
+        self.index, self.source = int(index), source
+        self.is_mistake = is_mistake
+        """Whether the graph is to blame, even in an operator that usually blames the data."""
+
+
+class BadSample(NamedTuple):
+    """A sample that could not be read or decoded."""
+
+    source: str
+    reason: str
+
+
+class BadSampleError(PipelineError):
+    """The data is at fault, so another sample in this slot might do."""
+
+    slot: int
+    sample: BadSample
 
 
 class Origin(NamedTuple):

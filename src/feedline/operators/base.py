@@ -57,6 +57,8 @@ class Operator:
     """Whether it must see one iteration at a time, and in order."""
     fuses: ClassVar[bool] = True
     """False to keep it out of chains, as a backend has a whole step for it."""
+    blames_data: ClassVar[bool] = False
+    """Whether a sample that it refuses is a broken file, which `on_error` may replace."""
     schema: ClassVar[dict[str, Argument]] = {}
 
     context: Context
@@ -90,6 +92,9 @@ class Operator:
         """Do what is needed once, before the first batch."""
         for each in self.kernels:
             each.load()
+
+    def close(self) -> None:
+        """Let go of what `open` took. A worker may still be in its last section."""
 
     def run_batch(self, *inputs: Any) -> TensorList | Sequence[TensorList]:
         raise NotImplementedError

@@ -68,8 +68,9 @@ class Executor:
         self._sources_ended = False
         self._reported_end = False
         in_order = any(step.operator and step.operator.in_order for step in program.steps)
-        self.workers = Workers(threads, in_order, min(depth, _MOST_WAITERS) if resources.gpu else 0)
-        self._release = weakref.finalize(self, _release, self.workers, resources)
+        waits = resources.gpu or any(step.waits for step in program.steps)
+        self.workers = Workers(threads, in_order, min(depth, _MOST_WAITERS) if waits else 0)
+        self._release = weakref.finalize(self, _release, self.workers, program, resources)
 
     @property
     def is_idle(self) -> bool:
@@ -267,10 +268,12 @@ class Executor:
         return self._epochs.tick(tick.epoch + 1, 0)
 
 
-def _release(workers: Workers, resources: Resources) -> None:
+def _release(workers: Workers, program: Program, resources: Resources) -> None:
     workers.stop()
     resources.pool.close()
     if not workers.forked:
+        for step in program.steps:
+            step.close()
         resources.index.close()
         if resources.gpu:
             resources.gpu.close()

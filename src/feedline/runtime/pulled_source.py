@@ -12,7 +12,7 @@ from feedline.operators.context import Resources
 from feedline.operators.readers.external_source import ExternalSource
 from feedline.runtime.epochs import LastBatchPolicy
 from feedline.runtime.failures import detached
-from feedline.runtime.sources import Item, Source
+from feedline.runtime.sources import Item, Source, SourcePosition
 from feedline.storage.arrays import host_array
 from feedline.storage.batch import copied
 from feedline.storage.device_arrays import is_on_gpu
@@ -46,6 +46,7 @@ class PulledSource(Source):
         self._iterator: Iterator[Any] | None = None
         self._epoch = self._iteration = self._sample_count = 0
         self._ended = False
+        self._starts: dict[int, SourcePosition] = {}
         # The item in the making, as pulled and as copied. After Ctrl-C it goes on from here.
         self._pulled: list[Any] = []
         self._rows: list[Any] = []
@@ -54,16 +55,31 @@ class PulledSource(Source):
         if serial not in self._items:
             self._fill(1 if self.operator.batch else size)
             item = self._assembled(size, policy)
+            self._starts[serial] = self._epoch, self._iteration, self._sample_count
             self._items[serial], self._pulled, self._rows = item, [], []
             self._iteration, self._sample_count = self._iteration + 1, self._sample_count + size
         return self._items[serial]
+
+    def release(self, serials: range) -> None:
+        super().release(serials)
+        for serial in serials:
+            self._starts.pop(serial, None)
+
+    def position(self, serial: int) -> SourcePosition | None:
+        if not self._takes_position:
+            return None
+        return self._starts.get(serial, (self._epoch, self._iteration, self._sample_count))
+
+    def go_to(self, position: SourcePosition) -> None:
+        self.restart(position[0])
+        _, self._iteration, self._sample_count = position
 
     def restart(self, epoch: int) -> None:
         self._epoch, self._ended = epoch, False
         # A source that can't start over, or never ends, carries on, so that nothing is lost.
         if self._takes_position or self.operator.cycle == "raise":
             self._iterator, self._iteration, self._sample_count = None, 0, 0
-            self._items, self._pulled, self._rows = {}, [], []
+            self._items, self._starts, self._pulled, self._rows = {}, {}, [], []
 
     def _fill(self, count: int) -> None:
         """A row that fails holds its error. The rest are pulled too, so sources stay in step."""

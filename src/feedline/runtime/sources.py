@@ -18,6 +18,8 @@ from feedline.storage.tensor_list import TensorList
 
 Item = Sequence[TensorList]
 """A batch for each output of the node."""
+SourcePosition = tuple[int, int, int]
+"""The epoch, and how many iterations and samples of it came before."""
 
 _WAKE_INTERVAL = 0.1  # seconds
 
@@ -47,6 +49,13 @@ class Source:
 
     def restart(self, epoch: int) -> None:
         """Go to the start of an epoch, if this source has epochs."""
+
+    def position(self, serial: int) -> SourcePosition | None:
+        """Where that item begins. None if this source can't be sent there again."""
+        return None
+
+    def go_to(self, position: SourcePosition) -> None:
+        raise NotImplementedError
 
     def close(self) -> None:
         self._items = {}

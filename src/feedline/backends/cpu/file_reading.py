@@ -1,20 +1,17 @@
-"""Reading a batch of files into one pooled buffer, off the GIL. It needs the POSIX calls."""
+"""Reading a batch's spans into one pooled buffer, off the GIL. It needs the POSIX calls."""
 
 import os
-from collections.abc import Sequence
 
 import numpy as np
 from numba import types
 
-from feedline.backends.step import Section, Step, Work, for_each
-from feedline.ir.graph import Node
+from feedline.backends.step import Section, Work
 from feedline.native.jit import Bytes, Int64s, Int64Table, kernel, routine
 from feedline.native.memory import ALIGNMENT, address_of, claim, fetch_add
-from feedline.operators.context import Context
-from feedline.operators.readers.file import FileReader, read_file
+from feedline.operators.readers.spans import WHOLE_FILE, Spans
 from feedline.storage.arrays import BYTE
-from feedline.storage.batch import Packed, Samples
-from feedline.storage.tensor_list import TensorList
+from feedline.storage.batch import Packed
+from feedline.storage.pool import BufferPool
 
 _open = types.ExternalFunction("open", types.intc(types.intp, types.intc))
 _seek = types.ExternalFunction("lseek", types.long_(types.intc, types.long_, types.intc))
@@ -27,24 +24,29 @@ _close = types.ExternalFunction("close", types.intc(types.intc))
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_CLOEXEC", 0) | getattr(os, "O_NONBLOCK", 0)
 _FROM_END = os.SEEK_END
 _NOT_READ = -1
-_LARGEST_FILE = 1 << 30  # larger files get a buffer of their own
-_FIRST_GUESS = 256 << 10  # bytes a file, until a batch has been seen
+_LARGEST_PART = 1 << 30  # larger ones get a buffer of their own
+_FIRST_GUESS = 256 << 10  # bytes a sample, until a batch has been seen
 _HEADROOM = 1.5
 _FORGETTING = 0.98  # so that one batch of huge files does not set the buffer's size for good
 
 
 @routine
-def _read_file(descriptor: int, buffer: Bytes, used: Int64s) -> tuple[int, int]:
-    """Where in the buffer the file now is, and its size."""
-    size = _seek(descriptor, 0, _FROM_END)
-    if not 0 < size <= _LARGEST_FILE:
+def _read_part(
+    descriptor: int, start: int, size: int, buffer: Bytes, used: Int64s
+) -> tuple[int, int]:
+    """Where in the buffer the part now is, and its size."""
+    if size == 0:
+        return 0, 0
+    if size == WHOLE_FILE:
+        size = _seek(descriptor, 0, _FROM_END)
+    if not 0 < size <= _LARGEST_PART:
         return 0, _NOT_READ
     offset = fetch_add(used, 0, (size + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)
     if offset + size > len(buffer):
         return 0, _NOT_READ
     done = 0
     while done < size:
-        count = _read_at(descriptor, address_of(buffer) + offset + done, size - done, done)
+        count = _read_at(descriptor, address_of(buffer) + offset + done, size - done, start + done)
         if count <= 0:
             return 0, _NOT_READ
         done += count
@@ -56,52 +58,52 @@ def read_files(
     counter: Int64s,
     paths: Bytes,
     path_starts: Int64s,
+    starts: Int64Table,
+    wanted: Int64Table,
     buffer: Bytes,
     used: Int64s,
-    offsets: Int64s,
-    addresses: Int64s,
+    offsets: Int64Table,
+    addresses: Int64Table,
     sizes: Int64Table,
 ) -> None:
     sample = claim(counter)
-    while sample < len(sizes):
+    while sample < len(path_starts):
         descriptor = _open(address_of(paths) + path_starts[sample], _OPEN_FLAGS)
-        offset, size = 0, _NOT_READ
+        for part in range(len(starts)):
+            offset, size = 0, _NOT_READ
+            if descriptor >= 0:
+                start = starts[part, sample]
+                offset, size = _read_part(descriptor, start, wanted[part, sample], buffer, used)
+            offsets[part, sample], sizes[part, sample] = offset, size
+            addresses[part, sample] = address_of(buffer) + offset
         if descriptor >= 0:
-            offset, size = _read_file(descriptor, buffer, used)
             _close(descriptor)
-        offsets[sample], sizes[sample, 0] = offset, size
-        addresses[sample] = address_of(buffer) + offset
         sample = claim(counter)
 
 
-class FileStep(Step):
-    method = "kernel"
+class LocalFiles:
+    """Each worker has one file open at a time."""
 
-    def __init__(self, node: Node) -> None:
-        self.node = node
-        self.operator = self._reader = FileReader(node)
-        self._reader.open()
-        self._bytes_per_file = 0.0
+    def __init__(self) -> None:
+        self._bytes_per_sample = 0.0
         read_files.load()
 
-    def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
-        indices = self._reader.indices(context)
-        paths, count = self._reader.paths.select(indices), len(indices)
-        capacity = int((self._bytes_per_file * _HEADROOM or _FIRST_GUESS) * count)
-        buffer = context.resources.pool.empty((capacity,), BYTE)
+    def read(self, spans: Spans, pool: BufferPool) -> Work[tuple[list[Packed], list[int]]]:
+        """Each part, and the samples that did not fit in the buffer or could not be read."""
+        paths, count = spans.paths, len(spans.paths)
+        capacity = int((self._bytes_per_sample * _HEADROOM or _FIRST_GUESS) * count)
+        buffer = pool.empty((capacity,), BYTE)
         counter, used = np.zeros(1, np.int64), np.zeros(1, np.int64)
-        offsets, addresses = np.empty(count, np.int64), np.empty(count, np.int64)
-        sizes = np.empty((count, 1), np.int64)
-        arguments = (counter, paths.text, paths.starts, buffer, used, offsets, addresses, sizes)
-        yield Section(lambda _: read_files(*arguments), count)
-        self._bytes_per_file = max(int(used[0]) / count, self._bytes_per_file * _FORGETTING)
-        contents: Samples = Packed(buffer, offsets, sizes, BYTE, addresses)
-        if _NOT_READ in (read := sizes.ravel().tolist()):
-            # Python reads what did not fit, and finds the words for what can't be read.
-            left = [index for index, size in enumerate(read) if size == _NOT_READ]
-            sizes[left] = 0
-            contents = files = list(contents)
-            yield from for_each(
-                left, lambda index, _: files.__setitem__(index, read_file(paths, index))
-            )
-        return self._reader.outputs(indices, paths, contents)
+        offsets, addresses, sizes = np.empty((3, *spans.sizes.shape), np.int64)
+        places = map(np.ascontiguousarray, (spans.offsets, spans.sizes))
+        arguments = (counter, paths.text, paths.starts, *places, buffer, used)
+        yield Section(lambda _: read_files(*arguments, offsets, addresses, sizes), count)
+        self._bytes_per_sample = max(int(used[0]) / count, self._bytes_per_sample * _FORGETTING)
+        left = []
+        if _NOT_READ in sizes.ravel().tolist():
+            left = np.flatnonzero((sizes == _NOT_READ).any(0)).tolist()
+            sizes[:, left] = 0
+        return [
+            Packed(buffer, offsets[part], sizes[part, :, np.newaxis], BYTE, addresses[part])
+            for part in range(len(sizes))
+        ], left

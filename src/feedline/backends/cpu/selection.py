@@ -1,12 +1,11 @@
 """Which step runs which node."""
 
-import os
 from collections.abc import Sequence
 
 from feedline.backends.cpu.chain import ChainStep
-from feedline.backends.cpu.file_reading import FileStep
 from feedline.backends.cpu.headers import HeaderStep
 from feedline.backends.cpu.image_path import ImagePathStep
+from feedline.backends.cpu.reading import ReaderStep
 from feedline.backends.cpu.several_outputs import SeveralOutputsStep
 from feedline.backends.cpu.tuning import best_operator, own_step
 from feedline.backends.step import Step
@@ -14,6 +13,7 @@ from feedline.ir.graph import Node
 from feedline.operators.base import SampleOperator
 from feedline.operators.context import Context
 from feedline.operators.evaluation import evaluate_batch
+from feedline.operators.readers.reader import Reader
 from feedline.operators.structure.fused import members_of
 from feedline.passes.fuse_steps import on_image_path
 from feedline.storage.tensor_list import TensorList
@@ -30,8 +30,6 @@ class _BatchStep(Step):
 
 
 def step_for(node: Node) -> Step:
-    if node.op == "readers.file" and os.name == "posix":
-        return FileStep(node)
     if node.op == "image_header":
         return HeaderStep(node)
     if on_image_path(members_of(node)[0]):
@@ -39,6 +37,9 @@ def step_for(node: Node) -> Step:
     if step := own_step(node):
         return step
     operator = best_operator(node)
+    if isinstance(operator, Reader):
+        operator.open()
+        return ReaderStep(operator)
     if isinstance(operator, SampleOperator) and operator.by_sample and len(node.types) > 1:
         return SeveralOutputsStep(operator)
     if node.op == "fused" or operator.by_sample:

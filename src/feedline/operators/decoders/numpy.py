@@ -32,6 +32,8 @@ class _Header(NamedTuple):
 class NumpyDecoder(SampleOperator):
     """Read the array in a .npy file. It must hold numbers or booleans; nothing is unpickled."""
 
+    blames_data = True
+
     dtype: DataType | None = argument(None, "An element type to cast to.")
 
     def infer(self, file: TensorType) -> TensorType:

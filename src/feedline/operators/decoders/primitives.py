@@ -62,6 +62,8 @@ class DecodeArguments(ColorArguments):
 class ImageHeader(ColorArguments, SampleOperator):
     """The plan that keeps all of an image which is yet to be decoded."""
 
+    blames_data = True
+
     def infer(self, _: TensorType) -> TensorType:
         return plan_type(3)
 
@@ -76,6 +78,7 @@ class DecodeWindow(DecodeArguments, SampleOperator):
     """Decode the rows and columns that a plan, which is a plain crop, keeps."""
 
     arity = (2, 2)
+    blames_data = True
 
     def data_inputs(self) -> range:
         return range(0)

@@ -1,17 +1,16 @@
 import os
-import stat
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from feedline.formats.file_list import Listing, list_folders, read_file_list
 from feedline.ir.element_type import DataType
-from feedline.ir.errors import SampleError
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.readers.paths import Paths
 from feedline.operators.readers.reader import Reader
+from feedline.operators.readers.spans import Spans
 from feedline.operators.registry import register
 from feedline.operators.schema import Ints, Strings, argument
 from feedline.storage.batch import Samples
@@ -28,6 +27,8 @@ class FileReader(Reader):
     The files are named by `files`, by `file_list`, or by the folders in `file_root`. In that case
     a file's label is its folder's place in the sorted folders.
     """
+
+    locations = ("file_root", "file_list", "files", "labels", "file_filters", "dir_filters")
 
     file_root: str | None = argument(None, "The folder of class folders, or the base of names.")
     file_list: str | None = argument(None, "A UTF-8 file with a name and a label on each line.")
@@ -71,13 +72,20 @@ class FileReader(Reader):
         self._labels = np.array(labels, np.int32)[:, np.newaxis]
         return len(names)
 
-    def run_batch(self) -> Sequence[TensorList]:
-        indices = self.indices(self.context)
-        paths = self.paths.select(indices)
-        return self.outputs(indices, paths, [read_file(paths, i) for i in range(len(paths))])
+    def name_of(self, index: int, port: int) -> str:
+        return self.paths[index]
 
-    def outputs(self, indices: np.ndarray, paths: Paths, contents: Samples) -> list[TensorList]:
-        return [TensorList._of(contents, "", paths), TensorList._of(self._labels.take(indices, 0))]
+    def place_of(self, index: int) -> str:
+        return self.paths.full(index)
+
+    def identity(self) -> Iterable[bytes | np.ndarray]:
+        return [*self.paths.identity(), self._labels]
+
+    def spans(self, indices: np.ndarray) -> Spans:
+        return Spans.whole(self.paths.select(indices))
+
+    def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> list[TensorList]:
+        return [TensorList._of(parts[0]), TensorList._of(self._labels.take(indices, 0))]
 
     def _listing(self) -> tuple[str, Listing]:
         root = self.file_root or ""
@@ -94,17 +102,3 @@ class FileReader(Reader):
             message = f"{kinds} files in {root!r} are left out; add them to 'file_filters'"
             warnings.warn(self.node.origin.cite(message), stacklevel=1)
         return root, listing
-
-
-def read_file(paths: Paths, index: int) -> np.ndarray:
-    try:
-        # A pipe or a device could block for good, or never end.
-        if not stat.S_ISREG(os.stat(paths.full(index)).st_mode):
-            raise SampleError(index, f"{paths.full(index)}: this is a directory, pipe or device")
-        with open(paths.full(index), "rb") as file:
-            content = bytearray(file.read())
-    except OSError as error:
-        raise SampleError(index, f"{paths.full(index)}: {error.strerror}") from None
-    if not content:
-        raise SampleError(index, f"{paths.full(index)}: the file is empty")
-    return np.frombuffer(content, np.uint8)

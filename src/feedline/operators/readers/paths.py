@@ -1,5 +1,5 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,11 @@ class Paths(Sequence[str]):
 
     def full(self, index: int) -> str:
         return self._decode(_START, index)
+
+    def identity(self) -> Iterator[bytes]:
+        """The files' last names, which stay the same when a dataset is moved."""
+        for index in range(len(self)):
+            yield os.fsencode(os.path.basename(self[index])) + b"\0"
 
     def __len__(self) -> int:
         return self._spans.shape[1]

@@ -1,12 +1,22 @@
-"""What all readers share. A reader is a random-access source plus an order."""
+"""What all readers share. A reader is only a random-access source; its order is made here."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
-from feedline.operators.base import Effect, Operator
+from feedline.ir.errors import SampleError
+from feedline.operators.base import Effect, Operator, Sample
 from feedline.operators.context import Context, Dataset
+from feedline.operators.evaluation import as_batches
 from feedline.operators.random.draws import Seeded
 from feedline.operators.readers.order import Order, permute
+from feedline.operators.readers.spans import Spans, fetch
 from feedline.operators.schema import argument
+from feedline.storage.batch import Samples
+from feedline.storage.tensor_list import TensorList
 
 _READER_HINTS = """
     dont_use_mmap initial_fill lazy_init prefetch_queue_depth read_ahead skip_cached_images
@@ -15,11 +25,16 @@ _READER_HINTS = """
 
 
 class Reader(Seeded):
+    """A subclass has `load_index`, `name_of`, `identity`, and either `outputs` or `sample`."""
+
     effect = Effect.STATEFUL
     arity = (0, 0)
     devices = ("cpu",)
     hints = Operator.hints | set(_READER_HINTS.split())
     kernels = (permute,)
+    blames_data = True
+    locations: ClassVar[tuple[str, ...]] = ()
+    """The arguments that say where the data is. They may differ when a job resumes."""
 
     shard_id: int = argument(0, "The shard that the first epoch reads.", minimum=0)
     num_shards: int = argument(1, "How many parts the dataset is split in.", minimum=1)
@@ -32,10 +47,100 @@ class Reader(Seeded):
     )
 
     order: Order
+    sample_count: int
+
+    # The source
 
     def load_index(self) -> int:
         """Find the samples, and return how many there are."""
         raise NotImplementedError
+
+    def name_of(self, index: int, port: int) -> str:
+        """A sample's `source_info` on one of the outputs."""
+        raise NotImplementedError
+
+    def place_of(self, index: int) -> str:
+        """How errors name a sample, so that it can be found."""
+        return self.name_of(index, 0)
+
+    def identity(self) -> Iterable[bytes | np.ndarray]:
+        """What tells this dataset from another, but stays the same when it is moved."""
+        raise NotImplementedError
+
+    def spans(self, indices: np.ndarray) -> Spans | None:
+        """The bytes to fetch for these samples. None if the reader opens its files itself."""
+        return None
+
+    def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> Sequence[TensorList]:
+        """The batch, from each part of its spans. A `SampleError` blames a slot of the batch."""
+        raise NotImplementedError
+
+    def sample(self, index: int, parts: Sequence[np.ndarray]) -> list[Sample]:
+        """One sample's outputs, on any worker. A ValueError or OSError blames the sample.
+
+        Per-sample arguments are plain values here.
+        """
+        raise NotImplementedError
+
+    @property
+    def reads_by_sample(self) -> bool:
+        return type(self).sample is not Reader.sample
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for each in self.identity():
+            digest.update(np.ascontiguousarray(each).data if isinstance(each, np.ndarray) else each)
+        return digest.hexdigest()[:32]
+
+    # Reading
+
+    def run_batch(self) -> Sequence[TensorList]:
+        return self.read(self.indices(self.context))
+
+    def read(self, indices: np.ndarray) -> Sequence[TensorList]:
+        """The plain way, on one thread."""
+        spans, slots = self.spans(indices), range(len(indices))
+        rows = [self.fetched(indices, spans, slot) if spans else [] for slot in slots]
+        if self.reads_by_sample:
+            batches = as_batches([self.sample_in(indices, slot, rows[slot]) for slot in slots])
+            return self.named(indices, batches)
+        return self.batch_of(indices, [list(part) for part in zip(*rows, strict=True)])
+
+    def fetched(
+        self, indices: np.ndarray, spans: Spans, slot: int, fetch: Any = fetch
+    ) -> list[np.ndarray]:
+        try:
+            return spans.read(slot, fetch)
+        except ValueError as error:
+            raise SampleError(slot, str(error), self.place_of(int(indices[slot]))) from None
+
+    def sample_in(
+        self, indices: np.ndarray, slot: int, parts: Sequence[np.ndarray]
+    ) -> list[Sample]:
+        one = self.bind(self.context, {}) if self._fed else self
+        for name, batch in self._fed.items():
+            setattr(one, name, self.schema[name].convert_sample(batch.at(slot)))
+        try:
+            return one.sample(int(indices[slot]), parts)
+        except (ValueError, OSError) as error:
+            cause = getattr(error, "strerror", None) or str(error)
+            place = self.place_of(int(indices[slot]))
+            raise SampleError(slot, cause, place, isinstance(error, Mistake)) from None
+
+    def batch_of(self, indices: np.ndarray, parts: Sequence[Samples]) -> Sequence[TensorList]:
+        try:
+            return self.named(indices, self.outputs(indices, parts))
+        except SampleError as error:
+            error.source = self.place_of(int(indices[error.index]))
+            raise
+
+    def named(self, indices: np.ndarray, batches: Sequence[TensorList]) -> Sequence[TensorList]:
+        for port, batch in enumerate(batches):
+            batch._sources = _Names(self, indices, port)
+        return batches
+
+    # The order
 
     def check(self) -> None:
         if self.shard_id >= self.num_shards:
@@ -48,7 +153,7 @@ class Reader(Seeded):
 
     def open(self) -> None:
         super().open()
-        size = self.load_index()
+        size = self.sample_count = self.load_index()
         if size < self.num_shards:
             raise ValueError(f"{size} samples are too few for {self.num_shards} shards")
         deals = self.shuffle_after_epoch or (self.random_shuffle and not self.stick_to_shard)
@@ -73,6 +178,12 @@ class Reader(Seeded):
             return self.order.in_epoch(tick.epoch, tick.start, tick.size)
         return self.order.in_stream(tick.offset, tick.size, context.resources.batch_size)
 
+    def upcoming(self, context: Context, count: int) -> np.ndarray:
+        """Up to that many samples that are likely to be asked for after this batch."""
+        tick = context.tick
+        later = tick._replace(start=tick.start + tick.size, offset=tick.offset + tick.size)
+        return self.indices(context._replace(tick=later._replace(size=count)))
+
     def meta(self) -> dict[str, int]:
         order = self.order
         return {
@@ -85,3 +196,20 @@ class Reader(Seeded):
             "pad_last_batch": order.pads,
             "stick_to_shard": not order.rotates,
         }
+
+
+class Mistake(ValueError):
+    """From `sample`: the arguments are at fault, so no other sample may take this one's place."""
+
+
+class _Names(Sequence[str]):
+    """The names of a batch's samples, made only when they are asked for."""
+
+    def __init__(self, reader: Reader, indices: np.ndarray, port: int) -> None:
+        self._reader, self._indices, self._port = reader, indices, port
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, slot: Any) -> Any:
+        return self._reader.name_of(int(self._indices[slot]), self._port)

@@ -1,0 +1,59 @@
+"""Files by path or URL. Every function raises `OSError` for what can't be read or written."""
+
+import errno
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+(::|://)")
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path and _URL.match(path) is not None
+
+
+def open_file(path: str) -> BinaryIO:
+    """A seekable file."""
+    # A pipe or a device could block for good, or never end.
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise OSError(errno.EINVAL, "this is a directory, pipe or device", path)
+    return open(path, "rb")
+
+
+def size_of(path: str) -> int:
+    with open_file(path) as file:
+        return file.seek(0, os.SEEK_END)
+
+
+def read_whole(path: str) -> bytes:
+    with open_file(path) as file:
+        return file.read()
+
+
+def read_range(path: str, offset: int, size: int) -> bytes:
+    """Fewer bytes come back only if the file ends first."""
+    with open_file(path) as file:
+        left = file.seek(0, os.SEEK_END) - file.seek(offset)
+        return file.read(max(min(size, left), 0))
+
+
+@contextmanager
+def writing_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the path's place once it is whole and on disk."""
+    final = Path(os.path.realpath(path))
+    draft = final.with_name(f".{secrets.token_hex(8)}.draft")
+    try:
+        with open(draft, "xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(final)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        draft.unlink(missing_ok=True)
