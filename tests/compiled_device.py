@@ -5,7 +5,9 @@ compiler's refusals and Numba's integer widths, and it is quick enough for photo
 """
 
 import functools
+import math
 import types
+from unittest import mock
 
 import numba
 import numpy as np
@@ -15,6 +17,12 @@ from feedline.devices.simulator import SimulatedDevice, SimulatedStream
 
 ARCHITECTURES = [(8, 0), (9, 0)]
 compiled_to_ptx = set()
+
+
+@numba.extending.overload(math.fmod, target="cpu")
+def _fmod(left, right):
+    """The CUDA dialect has it, and CPU Numba only as NumPy's."""
+    return lambda left, right: np.fmod(left, right)
 
 
 def _one_thread(jit):
@@ -49,8 +57,11 @@ def _for_cpu(function, jit):
 
 @functools.cache
 def _compile_to_ptx(kernel, signature):
+    # A device routine is typed for the current GPU, whatever the kernel is compiled for.
+    gpu = types.SimpleNamespace(compute_capability=ARCHITECTURES[0])
     for architecture in ARCHITECTURES:
-        ptx, _ = cuda.compile_ptx(kernel.function, signature, cc=architecture)
+        with mock.patch("numba.cuda.dispatcher.get_current_device", lambda: gpu):
+            ptx, _ = cuda.compile_ptx(kernel.function, signature, cc=architecture)
         assert ".target sm_{}{}".format(*architecture) in ptx
     compiled_to_ptx.add(kernel)
 

@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from feedline.ir.tensor_type import TensorType
@@ -36,7 +38,8 @@ class Erase(SampleOperator):
 
     def run(self, data: Sample) -> np.ndarray:
         values, layout = data
-        colour, boxes = self._colour(values, layout), self._boxes(values.shape, layout)
+        colour = self.colour(values.shape, values.dtype, layout)
+        boxes = self.boxes(values.shape, layout)
         out = self.output(values.shape, values.dtype)
         out[...] = values
         for box in boxes:
@@ -47,15 +50,15 @@ class Erase(SampleOperator):
             region[...] = part[np.newaxis].repeat(region.shape[-2], 0) if is_interleaved else part
         return out
 
-    def _colour(self, values: np.ndarray, layout: str) -> np.ndarray:
+    def colour(self, extents: tuple[int, ...], dtype: np.dtype[Any], layout: str) -> np.ndarray:
         """A scalar, or a value for each channel that broadcasts along the axes after C."""
         if len(self.fill_value) == 1 or "C" not in layout:
-            return fill_pixel(self.fill_value, 1, values.dtype).reshape(())
+            return fill_pixel(self.fill_value, 1, dtype).reshape(())
         axis = layout.index("C")
-        pixel = fill_pixel(self.fill_value, values.shape[axis], values.dtype)
-        return pixel.reshape(len(pixel), *[1] * (values.ndim - axis - 1))
+        pixel = fill_pixel(self.fill_value, extents[axis], dtype)
+        return pixel.reshape(len(pixel), *[1] * (len(extents) - axis - 1))
 
-    def _boxes(self, extents: tuple[int, ...], layout: str) -> list[tuple[slice, ...]]:
+    def boxes(self, extents: tuple[int, ...], layout: str) -> list[tuple[slice, ...]]:
         anchor = self.anchor or (0.0,) * len(self.shape)
         axes, count = self._listed_axes(layout, len(extents)), len(anchor)
         if count != len(self.shape) or count % len(axes):

@@ -11,6 +11,8 @@ from feedline.operators.registry import register
 from feedline.operators.schema import REQUIRED, argument
 from feedline.operators.tensor.elementwise import Elementwise
 
+DIVIDED_BY_ZERO = "an integer is divided by zero"
+
 
 def promote(left: np.dtype[Any], right: np.dtype[Any]) -> np.dtype[Any]:
     if "b" in (left.kind, right.kind):
@@ -25,7 +27,7 @@ def promote(left: np.dtype[Any], right: np.dtype[Any]) -> np.dtype[Any]:
 
 def _remainder(left: np.ndarray, right: np.ndarray, out: np.ndarray, **options: Any) -> None:
     if out.dtype.kind != "f" and not right.all():
-        raise ValueError("an integer is divided by zero")
+        raise ValueError(DIVIDED_BY_ZERO)
     np.fmod(left, right, out=out, **options)
 
 

@@ -41,18 +41,22 @@ class Stackable(SampleOperator):
         return TensorList._of(*self.run(*(Sample(x.as_array(), x.layout()) for x in inputs)))
 
 
+def each_sample(operator: Operator, function: Callable[[int], _Result]) -> list[_Result]:
+    """Call a function with each sample's index, while the arguments are that sample's."""
+    results = []
+    for index in range(operator.context.tick.size):
+        try:
+            for name, batch in operator._fed.items():
+                setattr(operator, name, operator.schema[name].convert_sample(batch.at(index)))
+            results.append(function(index))
+        except ValueError as error:
+            raise SampleError(index, str(error)) from None
+    return results
+
+
 class BatchOperator(Operator):
     def each_sample(self, function: Callable[[int], _Result]) -> list[_Result]:
-        """Call a function with each sample's index, while the arguments are that sample's."""
-        results = []
-        for index in range(self.context.tick.size):
-            try:
-                for name, batch in self._fed.items():
-                    setattr(self, name, self.schema[name].convert_sample(batch.at(index)))
-                results.append(function(index))
-            except ValueError as error:
-                raise SampleError(index, str(error)) from None
-        return results
+        return each_sample(self, function)
 
     def shape_table(self, shapes: Sequence[Sequence[int]]) -> np.ndarray:
         """The shapes of samples that are about to be allocated, a row each."""

@@ -31,16 +31,16 @@ class Elementwise(SampleOperator):
         shape = functools.reduce(PartialShape.broadcast, [each.shape for each in inputs])
         layouts = [each.layout for each in inputs if each.shape.rank != 0]
         known = None not in layouts and shape.rank is not None
-        layout = _joint_layout([each or "" for each in layouts], len(shape)) if known else None
+        layout = joint_layout([each or "" for each in layouts], len(shape)) if known else None
         if len(layouts) == 1:
             layout = layouts[0]
         return TensorType(self.result_type(*(each.dtype for each in inputs)), shape, layout)
 
     def run(self, *inputs: Sample) -> Sample:
         arrays = [each.array for each in inputs]
-        out = self.output(_joint_shape(arrays), self._element(arrays))
+        out = self.output(joint_shape([x.shape for x in arrays]), self._element(arrays))
         self.compute(out, *(along_rows(array, out) for array in arrays))
-        return Sample(out, _joint_layout([each.layout for each in inputs], out.ndim))
+        return Sample(out, joint_layout([each.layout for each in inputs], out.ndim))
 
     def run_batch(self, *inputs: TensorList) -> TensorList:
         rank = max(each.ndim() for each in inputs)
@@ -48,24 +48,24 @@ class Elementwise(SampleOperator):
             np.expand_dims(each.as_array(), tuple(range(1, 1 + rank - each.ndim())))
             for each in inputs
         ]
-        out = np.empty(_joint_shape(arrays), self._element(arrays))
+        out = np.empty(joint_shape([x.shape for x in arrays]), self._element(arrays))
         self.compute(out, *arrays)
-        return TensorList._of(out, _joint_layout([each.layout() for each in inputs], rank))
+        return TensorList._of(out, joint_layout([each.layout() for each in inputs], rank))
 
     def _element(self, arrays: Sequence[np.ndarray]) -> np.dtype[Any]:
         result = self.result_type(*(DataType.of(array.dtype) for array in arrays))
         return (result or DataType.NO_TYPE).numpy
 
 
-def _joint_shape(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:
+def joint_shape(shapes: Sequence[Sequence[int]]) -> tuple[int, ...]:
     try:
-        return np.broadcast_shapes(*(array.shape for array in arrays))
+        return np.broadcast_shapes(*shapes)
     except ValueError:
-        shapes = " and ".join(str(list(array.shape)) for array in arrays)
-        raise ValueError(f"the shapes {shapes} do not broadcast") from None
+        listed = " and ".join(str(list(shape)) for shape in shapes)
+        raise ValueError(f"the shapes {listed} do not broadcast") from None
 
 
-def _joint_layout(layouts: Sequence[str], rank: int) -> str:
+def joint_layout(layouts: Sequence[str], rank: int) -> str:
     longest = max(layouts, key=len, default="")
     for layout in layouts:
         if not longest.endswith(layout):

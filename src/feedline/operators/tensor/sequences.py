@@ -29,7 +29,7 @@ class ElementExtract(SampleOperator):
         return [frame] * len(self.element_map)
 
     def run(self, frames: Sample) -> list[np.ndarray | Sample]:
-        _require_frames("element_map", self.element_map, frames)
+        require_frames("element_map", self.element_map, frames.array.shape, frames.layout)
         outputs: list[np.ndarray | Sample] = []
         for number in self.element_map:
             out = self.output(frames.array.shape[1:], frames.array.dtype)
@@ -53,7 +53,7 @@ class SequenceRearrange(SampleOperator):
         return TensorType(frames.dtype, shape, frames.layout)
 
     def run(self, frames: Sample) -> np.ndarray:
-        _require_frames("new_order", self.new_order, frames)
+        require_frames("new_order", self.new_order, frames.array.shape, frames.layout)
         out = self.output((len(self.new_order), *frames.array.shape[1:]), frames.array.dtype)
         return np.take(frames.array, self.new_order, 0, out, mode="clip")  # "raise" would buffer
 
@@ -64,9 +64,9 @@ def _require_sequence(rank: int | None, layout: str | None) -> None:
         raise ValueError(f"needs a sequence, whose first axis is F, but the input has {found}")
 
 
-def _require_frames(name: str, numbers: Ints, frames: Sample) -> None:
-    _require_sequence(frames.array.ndim, frames.layout)
+def require_frames(name: str, numbers: Ints, shape: Ints, layout: str) -> None:
+    _require_sequence(len(shape), layout)
     if not numbers:
         raise ValueError(f"{name!r} is empty")
-    if max(numbers) >= len(frames.array):
-        raise ValueError(f"{name!r} has {max(numbers)}, but there are {len(frames.array)} frames")
+    if max(numbers) >= shape[0]:
+        raise ValueError(f"{name!r} has {max(numbers)}, but there are {shape[0]} frames")

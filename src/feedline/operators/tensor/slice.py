@@ -102,10 +102,13 @@ class TakeWindow(_Borders, SampleOperator):
             truncate(values, inside)
         return out
 
+    def nothing_to_repeat(self) -> str:
+        return f"'out_of_bounds_policy' is {self.out_of_bounds_policy!r}, but the input is empty"
+
     def _sources(self, positions: np.ndarray, extent: int) -> np.ndarray:
         policy = self.out_of_bounds_policy
         if extent == 0:
-            raise ValueError(f"'out_of_bounds_policy' is {policy!r}, but the input is empty")
+            raise ValueError(self.nothing_to_repeat())
         if policy in ("edge", "clamp"):
             return positions.clip(0, extent - 1)
         if policy == "wrap":

@@ -68,6 +68,13 @@ class Subscript(Stackable):
         return TensorType(data.dtype, PartialShape(shape), layout)
 
     def run(self, data: Sample, *indices: Sample) -> Sample:
+        chosen, layout = self.view(data, *indices)
+        out = self.output(chosen.shape[self.batch_axes :], chosen.dtype)
+        copy_into(out, chosen)
+        return Sample(out, layout)
+
+    def view(self, data: Sample, *indices: Sample) -> Sample:
+        """The chosen elements, where they lie in the input."""
         shape, numbers = self.shape_of(data), map(_one_integer, indices)
         key: list[Any] = [slice(None)] * self.batch_axes
         for entry, axis in _spread(self.entries, len(shape)):
@@ -78,10 +85,7 @@ class Subscript(Stackable):
             else:
                 key.append(next(numbers) if entry == FROM_NODE else int(entry))
                 _require_inside(key[-1], axis, shape[axis])
-        chosen = data.array[(*key, ...)]
-        out = self.output(chosen.shape[self.batch_axes :], chosen.dtype)
-        copy_into(out, chosen)
-        return Sample(out, _labels(self.entries, len(shape), data.layout))
+        return Sample(data.array[(*key, ...)], _labels(self.entries, len(shape), data.layout))
 
     def run_batch(self, *inputs: TensorList) -> TensorList:
         if len(inputs) == 1:

@@ -23,25 +23,25 @@ class Transpose(Stackable):
     def infer(self, data: TensorType) -> TensorType:
         if data.shape.rank is None:
             return TensorType(data.dtype, PartialShape.dynamic(len(self.perm) or None))
-        order = self._order(data.shape.rank)
-        layout = self._labels(data.layout or "", order)
+        order = self.order(data.shape.rank)
+        layout = self.labels(data.layout or "", order)
         is_known = data.layout is not None or self.output_layout is not None
         shape = PartialShape([data.shape[axis] for axis in order])
         return TensorType(data.dtype, shape, layout if is_known else None)
 
     def run(self, data: Sample) -> Sample:
         shape, first = self.shape_of(data), self.batch_axes
-        order = self._order(len(shape))
+        order = self.order(len(shape))
         out = self.output([shape[axis] for axis in order], data.array.dtype)
         copy_into(out, data.array.transpose([*range(first), *(first + axis for axis in order)]))
-        return Sample(out, self._labels(data.layout, order))
+        return Sample(out, self.labels(data.layout, order))
 
-    def _order(self, rank: int) -> Ints:
+    def order(self, rank: int) -> Ints:
         if self.perm and len(self.perm) != rank:
             raise ValueError(f"'perm' has {len(self.perm)} values for {rank} axes")
         return self.perm or tuple(reversed(range(rank)))
 
-    def _labels(self, layout: str, order: Ints) -> str:
+    def labels(self, layout: str, order: Ints) -> str:
         if self.output_layout is not None:
             return fitting_layout("output_layout", self.output_layout, len(order))
         return "".join(layout[x] for x in order) if layout and self.transpose_layout else layout

@@ -1,0 +1,1 @@
+"""One kernel for a whole expression of arithmetic and casts."""
