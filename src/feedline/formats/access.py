@@ -42,6 +42,17 @@ def read_range(path: str, offset: int, size: int) -> bytes:
         return file.read(max(min(size, left), 0))
 
 
+def list_folder(path: str) -> tuple[list[str], list[str]]:
+    """The names of the folders in it and of the files, in no order. Links are followed."""
+    folders: list[str] = []
+    files: list[str] = []
+    with os.scandir(path) as entries:
+        for entry in entries:
+            # A broken link counts as a file, so that reading it fails and no sample goes unnoticed.
+            (folders if entry.is_dir() else files).append(entry.name)
+    return folders, files
+
+
 @contextmanager
 def writing_atomically(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A file that takes the path's place once it is whole and on disk."""
