@@ -1,55 +1,182 @@
+"""Millions of file names in one buffer, and their joining with a root."""
+
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-_START, _NAME_START, _END = range(3)
+from feedline.formats import access
+from feedline.native.jit import Bytes, Int64s, inlined, kernel, routine
+
+_SLASH, _BACKSLASH, _COLON, _PLUS, _MINUS, _DOT = b"/\\:+-."
+_ON_WINDOWS = os.name == "nt"
+_NO_BYTES = np.empty(0, np.uint8)
+_NAMES_AT_ONCE = 1 << 16
 
 
 class Paths(Sequence[str]):
-    """File names, kept as C strings in one buffer: kernels can open them, and millions fit."""
+    """File names, kept as C strings in one buffer: kernels can open them, and millions fit.
 
-    def __init__(self, text: np.ndarray, spans: np.ndarray) -> None:
-        self.text, self._spans = text, spans
+    The root is kept once. It goes before every name that is neither absolute nor a URL.
+    """
+
+    def __init__(self, prefix: str, names: bytearray, starts: np.ndarray, has_urls: bool) -> None:
+        self._prefix, self._names, self._starts = prefix, names, starts
+        self.has_urls = has_urls
+        """False if every path is local. A selection keeps the answer for the whole."""
 
     @classmethod
     def under(cls, root: str, names: Sequence[str]) -> "Paths":
-        prefix = os.path.join(root, "")
-        prefixes = ["" if os.path.isabs(name) else prefix for name in names]
-        joined = "".join(f"{head}{name}\0" for head, name in zip(prefixes, names, strict=True))
-        text = np.frombuffer(bytearray(os.fsencode(joined)), np.uint8)
-        ends = np.flatnonzero(text == 0)
+        text = bytearray(os.fsencode("\0".join([*names, ""])))
+        ends = np.flatnonzero(np.frombuffer(text, np.uint8) == 0)
         if len(ends) != len(names):
-            raise ValueError("a file name holds a null character")
-        starts = np.concatenate([[0], ends[:-1] + 1])
-        skipped = np.array(list(map(bool, prefixes))) * len(os.fsencode(prefix))
-        return cls(text, np.stack([starts, starts + skipped, ends]))
+            culprit = next(name for name in names if "\0" in name)
+            raise ValueError(f"the file name {culprit!r} holds a null character")
+        return cls.packed(root, text, np.concatenate([[0], ends + 1], dtype=np.int64)[:-1])
+
+    @classmethod
+    def packed(cls, root: str, names: bytearray, starts: np.ndarray) -> "Paths":
+        """From names that each end in a null byte, and where each one starts."""
+        if "\0" in root:
+            raise ValueError(f"the folder name {root!r} holds a null character")
+        remote = access.is_remote(root)
+        prefix = root.removesuffix("/") + "/" if remote else os.path.join(root, "")
+        _join.load()
+        has_urls = remote or (b"://" in names and _any_url(np.frombuffer(names, np.uint8), starts))
+        return cls(prefix, names, starts, has_urls)
+
+    @property
+    def text(self) -> np.ndarray:
+        """The full paths, each with a null byte at its end."""
+        return self._joined[0]
 
     @property
     def starts(self) -> np.ndarray:
         """Where each full path begins in `text`."""
-        return self._spans[_START]
+        return self._joined[1]
 
     def select(self, indices: np.ndarray) -> "Paths":
-        return Paths(self.text, self._spans.take(indices, 1))
+        return Paths(self._prefix, self._names, self._starts.take(indices), self.has_urls)
 
     def full(self, index: int) -> str:
-        return self._decode(_START, index)
+        name = self[index]
+        has_drive = _ON_WINDOWS and name[1:2] == ":"
+        alone = name.startswith(("/", os.sep)) or has_drive or access.is_remote(name)
+        return name if alone else self._prefix + name
 
     def identity(self) -> Iterator[bytes]:
-        """The files' last names, which stay the same when a dataset is moved."""
-        for index in range(len(self)):
-            yield os.fsencode(os.path.basename(self[index])) + b"\0"
+        """The paths below the deepest folder that holds them all, so a move changes nothing."""
+        if not len(self):
+            return
+        first = os.fsencode(self.full(0))
+        shared = np.frombuffer(bytearray(first), np.uint8)
+        for piece in self._pieces():
+            shared = shared[: _shared_length(shared, piece.text, piece.starts)]
+        folder = max(first.rfind(os.fsencode(x), 0, len(shared)) for x in ("/", os.sep)) + 1
+        for piece in self._pieces():
+            yield _with_prefix(_NO_BYTES, piece.text, piece.starts + folder)[0].tobytes()
 
     def __len__(self) -> int:
-        return self._spans.shape[1]
+        return len(self._starts)
 
     def __getitem__(self, index: Any) -> Any:
         """The name as the user gave it, without the root."""
-        return self._decode(_NAME_START, index)
+        start = self._starts[index]
+        return os.fsdecode(bytes(self._names[start : self._names.index(0, start)]))
 
-    def _decode(self, start: int, index: int) -> str:
-        return os.fsdecode(
-            self.text[self._spans[start, index] : self._spans[_END, index]].tobytes()
-        )
+    @functools.cached_property
+    def _joined(self) -> tuple[np.ndarray, np.ndarray]:
+        names = np.frombuffer(self._names, np.uint8)
+        if not self._prefix:
+            return names, self._starts
+        prefix = np.frombuffer(bytearray(os.fsencode(self._prefix)), np.uint8)
+        return _with_prefix(prefix, names, self._starts)
+
+    def _pieces(self) -> Iterator["Paths"]:
+        for first in range(0, len(self), _NAMES_AT_ONCE):
+            yield self.select(np.arange(first, min(first + _NAMES_AT_ONCE, len(self))))
+
+
+def _with_prefix(prefix: Bytes, names: Bytes, starts: Int64s) -> tuple[Bytes, Int64s]:
+    new_starts = np.empty(len(starts), np.int64)
+    text = np.empty(_join(prefix, names, starts, _NO_BYTES, new_starts), np.uint8)
+    _join(prefix, names, starts, text, new_starts)
+    return text, new_starts
+
+
+@inlined
+def _is_letter(byte: int) -> bool:
+    return ord("a") <= (byte | 0x20) <= ord("z")
+
+
+@inlined
+def _in_scheme(byte: int) -> bool:
+    return _is_letter(byte) or ord("0") <= byte <= ord("9") or byte in (_PLUS, _MINUS, _DOT)
+
+
+@inlined
+def _ends_scheme(names: Bytes, at: int) -> bool:
+    return names[at] == _COLON and names[at + 1] == _SLASH and names[at + 2] == _SLASH
+
+
+@routine
+def _is_url(names: Bytes, start: int) -> bool:
+    """`access.is_remote`, for kernels."""
+    at = start
+    while _in_scheme(names[at]):
+        at += 1
+    if names[at] != _COLON or at < start + 2 or not _is_letter(names[start]):
+        return False
+    if names[at + 1] == _COLON:  # a chain of file systems, one of which must have a URL
+        while names[at] and not _ends_scheme(names, at):
+            at += 1
+    return _ends_scheme(names, at)
+
+
+@inlined
+def _stands_alone(names: Bytes, start: int) -> bool:
+    first = names[start]
+    if _ON_WINDOWS and first and (first == _BACKSLASH or names[start + 1] == _COLON):
+        return True
+    return first == _SLASH or _is_url(names, start)
+
+
+@kernel()
+def _any_url(names: Bytes, starts: Int64s) -> bool:
+    index = 0
+    while index < len(starts) and not _is_url(names, starts[index]):
+        index += 1
+    return index < len(starts)
+
+
+@kernel()
+def _join(prefix: Bytes, names: Bytes, starts: Int64s, text: Bytes, new_starts: Int64s) -> int:
+    """Write the full paths to `text`, and return their size. An empty `text` only measures."""
+    used = 0
+    for index in range(len(starts)):
+        start = end = starts[index]
+        while names[end]:
+            end += 1
+        head = 0 if _stands_alone(names, start) else len(prefix)
+        if len(text):
+            for at in range(head):
+                text[used + at] = prefix[at]
+            for at in range(end + 1 - start):
+                text[used + head + at] = names[start + at]
+        new_starts[index] = used
+        used += head + end + 1 - start
+    return used
+
+
+@kernel()
+def _shared_length(first: Bytes, text: Bytes, starts: Int64s) -> int:
+    """How many bytes of `first` every path begins with."""
+    shared = len(first)
+    for start in starts:
+        length = 0
+        while length < shared and text[start + length] == first[length]:
+            length += 1
+        shared = length
+    return shared
