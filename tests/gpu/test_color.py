@@ -104,3 +104,9 @@ def test_photographs():
     data = images(sizes=[(375, 500), (224, 224)], typed=True)
     data = fn.color_twist(data, hue=fn.random.uniform(range=(-30, 30)), saturation=1.3)
     assert_kernels_agree(fn.contrast(data, contrast=0.8), batch_size=2, levels=1)
+
+
+def test_a_float16_tie_rounds_away_from_zero():
+    ties = np.array([[[2049, -2049, 2053]]], np.float32)
+    halves = fn.brightness(feed([ties, ties], "HWC").gpu(), dtype=types.FLOAT16)
+    assert_kernels_agree(halves, batch_size=2)

@@ -110,7 +110,9 @@ def test_that_check_fails_when_buffers_are_released_early(use_device):
 
     thawed = threading.Event()
     use_device(device := Frozen())
-    assert wrong_iterations(device, {"cpu_size": 1, "gpu_size": 2})
+    # A kernel whose tables were overwritten may also read out of bounds.
+    with pytest.raises((AssertionError, IndexError)):
+        assert not wrong_iterations(device, {"cpu_size": 1, "gpu_size": 2})
 
 
 def eventually(condition):

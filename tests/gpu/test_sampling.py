@@ -24,14 +24,6 @@ def agree(*nodes, levels=0, batch_size=2):
     assert_kernels_agree(*nodes, levels=levels, batch_size=batch_size)
 
 
-@pytest.fixture(autouse=True)
-def architecture_for_routines(device_kind, monkeypatch):
-    """Numba asks the driver which architecture to compile a device routine for."""
-    if device_kind == "compiled":
-        device = mock.Mock(compute_capability=(8, 0))
-        monkeypatch.setattr("numba.cuda.dispatcher.get_current_device", lambda: device)
-
-
 @pytest.fixture
 def launches():
     names, launch = [], DeviceWork.launch

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from feedline.devices.mode import Mode, mode
 
 if mode() is Mode.SIMULATOR:
@@ -19,7 +21,14 @@ config.reload_config()
 
 from numba import cuda  # noqa: E402
 
-__all__ = ["IS_SIMULATED", "DeviceKernel", "cuda", "device_kernel", "device_routine"]
+__all__ = [
+    "IS_SIMULATED",
+    "DeviceKernel",
+    "cuda",
+    "device_kernel",
+    "device_routine",
+    "quiet_routine",
+]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -47,3 +56,8 @@ device_kernel = DeviceKernel
 def device_routine(function: _Function) -> _Function:
     """A function that kernels call. It must not use `cuda`, which is faked only for kernels."""
     return function if IS_SIMULATED else cuda.jit(device=True)(function)
+
+
+def quiet_routine(function: _Function) -> _Function:
+    """A routine that may overflow or divide by zero, which only the simulator would warn of."""
+    return device_routine(np.errstate(all="ignore")(function) if IS_SIMULATED else function)

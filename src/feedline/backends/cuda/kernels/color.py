@@ -40,7 +40,7 @@ def _through_stage(matrix: Any, setting: Any, red: Any, green: Any, blue: Any) -
     else:
         factor, term = matrix[0, 0], matrix[0, 3]
         first, second, third = red * factor + term, green * factor + term, blue * factor + term
-    limits = setting[_ROUNDS] != 0, setting[_LOW], setting[_HIGH]
+    limits = int(setting[_ROUNDS]), setting[_LOW], setting[_HIGH]
     return stored(first, limits), stored(second, limits), stored(third, limits)
 
 

@@ -1,6 +1,5 @@
 """What becomes of a sampled value: it is rounded to the sampled type, normalized and stored."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,12 +11,8 @@ FLOAT = np.dtype(np.float32)
 
 _MEAN, _FACTOR = range(2)
 
-_HALF_DIGITS = 11  # binary ones
-_HALF_LEAST_EXPONENT = -13  # as `frexp` counts; smaller numbers have fewer digits
-_HALF_OVERFLOW = 65520.0  # the least number that rounds to infinity
-
-_Rounding = tuple[bool, bool, Range]
-"""Whether to drop the fraction, whether to round to float16, and the type's range."""
+_Rounding = tuple[bool, Range]
+"""Whether to drop the fraction, and the type's range."""
 
 
 class Finish(NamedTuple):
@@ -35,7 +30,7 @@ def terms_of(mean: np.ndarray, factor: np.ndarray) -> np.ndarray:
 
 
 def rounding_to(dtype: np.dtype[Any], truncates: bool = False) -> _Rounding:
-    return truncates, dtype == np.float16, range_of(dtype)
+    return truncates, range_of(dtype)
 
 
 _UNIT_TERMS = terms_of(np.zeros((1, 1)), np.ones((1, 1)))
@@ -46,22 +41,8 @@ def only_rounded(rounding: _Rounding) -> Finish:
 
 
 @device_routine
-def _nearest_half(value: Any) -> Any:
-    """Ties go away from zero, as in `operators.conversion`; a GPU's own cast makes them even."""
-    if not abs(value) < np.float32(_HALF_OVERFLOW):
-        return value * np.float32(math.inf)
-    exponent = max(math.frexp(value)[1], _HALF_LEAST_EXPONENT) - _HALF_DIGITS
-    units = np.float32(math.ldexp(abs(value), -exponent))
-    whole = stored(units, (True, np.float32(0), np.float32(1 << _HALF_DIGITS)))
-    size = np.float32(math.ldexp(whole, exponent))
-    return np.float32(math.copysign(size, value))
-
-
-@device_routine
 def _rounded(value: Any, rounding: _Rounding) -> Any:
-    truncates, is_half, limits = rounding
-    if is_half:
-        return _nearest_half(value)
+    truncates, limits = rounding
     if truncates and limits[1] < value < limits[2]:
         return np.float32(np.int32(value))
     return stored(value, limits)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from feedline.backends.cuda.kernels.elements import Range
-from feedline.backends.cuda.kernels.warp_sampler import HALF, plane_of, quiet_routine, write_pixel
+from feedline.backends.cuda.kernels.warp_sampler import HALF, plane_of, write_pixel
 from feedline.backends.cuda.kernels.warp_step import Rehearsal, SamplerCall, WarpStep
 from feedline.backends.cuda.launching import gpu_step
-from feedline.devices.dialect import cuda, device_kernel, device_routine
+from feedline.devices.dialect import cuda, device_kernel, device_routine, quiet_routine
 from feedline.native.hashing import mix
 from feedline.operators.base import Sample
 from feedline.operators.context import Context

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from feedline.backends.cuda.kernels.elements import Range
-from feedline.backends.cuda.kernels.warp_sampler import plane_of, quiet_routine, write_pixel
+from feedline.backends.cuda.kernels.warp_sampler import plane_of, write_pixel
 from feedline.backends.cuda.kernels.warp_step import SamplerCall, WarpStep
 from feedline.backends.cuda.launching import gpu_step
-from feedline.devices.dialect import cuda, device_kernel
+from feedline.devices.dialect import cuda, device_kernel, quiet_routine
 from feedline.operators.context import Context
 
 _WITHOUT_Z = [0, 1, 3]

@@ -4,13 +4,12 @@ A plane is an interleaved image: a sample, a frame, or one channel of a planar i
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline.backends.cuda.kernels.elements import Range, stored
-from feedline.devices.dialect import IS_SIMULATED, device_routine
+from feedline.devices.dialect import device_routine
 from feedline.operators.enums import Interpolation
 from feedline.operators.warps.sampler import CONSTANT, FAR, REFLECT, REPLICATE, SHARPNESS, WRAP
 
@@ -40,11 +39,6 @@ class Plane(NamedTuple):
     out_width: int
     taps: int
     border: int
-
-
-def quiet_routine(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A routine that may overflow or divide by zero, which the simulator would warn of."""
-    return device_routine(np.errstate(all="ignore")(function) if IS_SIMULATED else function)
 
 
 @device_routine

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.backends.cuda.kernels.arithmetic.casts import Routine
+from feedline.backends.cuda.kernels.casts import Routine
 from feedline.devices.dialect import device_routine
 from feedline.operators.tensor.arithmetic import promote
 

@@ -5,17 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feedline.backends.cuda.kernels.arithmetic.casts import (
-    Routine,
-    carrier,
-    cast_routine,
-    quiet_routine,
-)
 from feedline.backends.cuda.kernels.arithmetic.comparisons import COMPARISONS, comparison_routine
 from feedline.backends.cuda.kernels.arithmetic.integers import integer_routine
 from feedline.backends.cuda.kernels.arithmetic.reals import real_routines
+from feedline.backends.cuda.kernels.casts import (
+    Routine,
+    carrier,
+    cast_routine,
+)
 from feedline.backends.cuda.kernels.gather.windows import place_of
-from feedline.devices.dialect import DeviceKernel, cuda, device_kernel
+from feedline.devices.dialect import DeviceKernel, cuda, device_kernel, quiet_routine
 
 CAST = "cast"
 

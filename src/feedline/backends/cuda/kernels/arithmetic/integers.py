@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.backends.cuda.kernels.arithmetic.casts import Routine
+from feedline.backends.cuda.kernels.casts import Routine
 from feedline.devices.dialect import device_routine
 
 _bits = np.uint64

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.backends.cuda.kernels.arithmetic.casts import Routine
+from feedline.backends.cuda.kernels.casts import Routine
 from feedline.devices.dialect import device_routine
 
 _CIRCULAR_AND_HYPERBOLIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.backends.cuda.kernels.arithmetic.casts import Routine, cast_routine, quiet_routine
+from feedline.backends.cuda.kernels.casts import Routine, cast_routine
 from feedline.backends.cuda.kernels.gather.checks import require_allowed
 from feedline.backends.cuda.kernels.gather.fills import Fill, as_bits, fill_index
 from feedline.backends.cuda.kernels.gather.windows import (
@@ -16,7 +16,13 @@ from feedline.backends.cuda.kernels.gather.windows import (
     divided,
     merged,
 )
-from feedline.devices.dialect import DeviceKernel, cuda, device_kernel, device_routine
+from feedline.devices.dialect import (
+    DeviceKernel,
+    cuda,
+    device_kernel,
+    device_routine,
+    quiet_routine,
+)
 from feedline.operators.context import Context
 from feedline.storage.device_batch import DeviceSamples
 from feedline.storage.device_tensors import TensorListGPU

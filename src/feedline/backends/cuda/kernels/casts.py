@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline.devices.dialect import IS_SIMULATED, device_routine
+from feedline.devices.dialect import device_routine
 
 Routine = Callable[..., Any]
 
@@ -23,11 +23,6 @@ _PAST_A_TIE = 1 + 2.0**-40  # as on the CPU, where it also moves float64s very n
 def carrier(dtype: np.dtype[Any]) -> Any:
     """The scalar type in which a kernel holds such elements."""
     return np.float32 if dtype == np.float16 else dtype.type
-
-
-def quiet_routine(function: Routine) -> Routine:
-    """A routine in which, as on a GPU, the simulator's scalars overflow without a warning."""
-    return device_routine(np.errstate(all="ignore")(function) if IS_SIMULATED else function)
 
 
 @functools.cache
