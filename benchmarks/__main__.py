@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.metadata
+import os
 import shutil
 import sys
 import tempfile
@@ -23,7 +24,10 @@ _PARTS = {
     "graphs": scaling.graphs,
     "files": scaling.files,
     "memory": scaling.memory,
+    "gpu": rivals.gpu,
+    "cores": scaling.cores,
 }
+_ONLY_WHEN_NAMED = ("gpu", "cores")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("parts", nargs="*", default=[], help="the parts to run (default: all)")
     parser.add_argument("--torchvision", metavar="PYTHON", help="an interpreter that has it")
     for option, default, meaning in (
-        ("--threads", 2, "threads or workers"),
+        ("--threads", min(os.cpu_count() or 1, 16), "threads or workers"),
         ("--rounds", 3, "processes for each median"),
         ("--batches", 20, f"batches of {BATCH_SIZE} photographs in an epoch"),
         ("--large-batches", 2, f"batches of {MOSAIC_BATCH_SIZE} mosaics in an epoch"),
@@ -48,9 +52,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = _parser()
-    given = parser.parse_intermixed_args()
+    given = parser.parse_intermixed_args(arguments)
     counts = given.threads, given.rounds, given.batches, given.large_batches
     if min(counts) < 1:
         parser.error("counts must be at least 1")
@@ -69,7 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as scratch:
         bench = Bench(photographs, Path(scratch), interpreters, *counts)
         print_setting(bench)
-        for name in given.parts or _PARTS:
+        for name in given.parts or (name for name in _PARTS if name not in _ONLY_WHEN_NAMED):
             _PARTS[name](bench)
 
 

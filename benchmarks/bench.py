@@ -15,6 +15,7 @@ _Case = TypeVar("_Case")
 NAMES = {"feedline": "Feedline", "nvidia.dali": "DALI", "torchvision": "torchvision"}
 BATCH_SIZE = 32
 MOSAIC_BATCH_SIZE = 8
+GPU_BATCH_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Bench:
     steps: int
     mosaic_steps: int
 
-    def copies(self) -> Workload:
-        return self._training(datasets.write_copies, BATCH_SIZE * self.steps, BATCH_SIZE)
+    def copies(self, batch_size: int = BATCH_SIZE) -> Workload:
+        return self._training(datasets.write_copies, batch_size * self.steps, batch_size)
 
     def mosaics(self) -> Workload:
         count = MOSAIC_BATCH_SIZE * self.mosaic_steps

@@ -1,6 +1,6 @@
 """The parts that set Feedline beside DALI and torchvision."""
 
-from benchmarks.bench import NAMES, Bench
+from benchmarks.bench import GPU_BATCH_SIZE, NAMES, Bench
 from benchmarks.probes.workload import Workload
 from benchmarks.processes import peak_megabytes, probe, seconds_to_first_batch
 from benchmarks.report import describe_files, print_table
@@ -19,6 +19,25 @@ def validation(bench: Bench) -> None:
 def large(bench: Bench) -> None:
     """The training recipe on 12-megapixel mosaics."""
     _compare(bench, "Training at 12 megapixels", bench.mosaics())
+
+
+def gpu(bench: Bench) -> None:
+    """The training recipe on a GPU, in batches of 256. It runs only when it is named."""
+    work, pythons = bench.copies(GPU_BATCH_SIZE)._replace(device="gpu"), bench.interpreters
+    speeds = bench.medians(
+        lambda name: probe(pythons[name], "gpu_speed", work._replace(library=name)), pythons
+    )
+    rows = [
+        [
+            NAMES[name],
+            f"{x['first']:,.0f}",
+            f"{x['later']:,.0f}",
+            f"{x['gpu']:.2f}" if "gpu" in x else "",
+        ]
+        for name, x in speeds.items()
+    ]
+    columns = ["Library", "First epoch", "Later epochs", "GPU milliseconds a batch"]
+    print_table(f"Training on a GPU: images a second, {describe_files(work)}", columns, rows)
 
 
 def first_batch(bench: Bench) -> None:

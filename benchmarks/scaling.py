@@ -2,7 +2,9 @@
 
 import sys
 
-from benchmarks.bench import Bench
+import psutil
+
+from benchmarks.bench import GPU_BATCH_SIZE, Bench
 from benchmarks.processes import Figures, probe
 from benchmarks.report import describe_files, print_table
 
@@ -25,6 +27,18 @@ def threads(bench: Bench) -> None:
         for row, form in (("1", ",.0f"), ("2", ",.0f"), ("Ratio", ".2f"), ("Cores busy", ".2f"))
     ]
     print_table("Training: images a second", ["Threads", "First epoch", "Later epochs"], rows)
+
+
+def cores(bench: Bench) -> None:
+    """The CPU backend from one core to all, in batches of 256. It runs only when it is named."""
+    work, most = bench.copies(GPU_BATCH_SIZE), len(psutil.Process().cpu_affinity())
+    counts = sorted({min(1 << power, most) for power in range(most.bit_length() + 1)})
+    speeds = bench.medians(
+        lambda count: probe(sys.executable, "speed", work._replace(threads=count)), counts
+    )
+    rows = [[str(count), *(f"{x:,.0f}" for x in each.values())] for count, each in speeds.items()]
+    columns = ["Threads", "First epoch", "Later epochs"]
+    print_table("Training on the CPU: images a second", columns, rows)
 
 
 def gil(bench: Bench) -> None:

@@ -23,6 +23,22 @@ def speed(work: Workload) -> dict[str, float]:
     return {"first": images / sum(first), "later": images * len(later) / sum(later)}
 
 
+def gpu_speed(work: Workload) -> dict[str, float]:
+    """As `speed`, once kernels are compiled. Feedline also gives GPU milliseconds a batch."""
+    if work.library != "feedline":
+        next(iter(_epochs(work)()))
+        return speed(work)
+    with build_pipeline(work) as pipeline:
+        for epochs in (1, 3):
+            before = pipeline.stats()["gpu_seconds"]
+            for _ in range(epochs * work.steps):
+                pipeline.run()
+        seconds = pipeline.stats()["gpu_seconds"] - before
+    if not seconds:
+        raise SystemExit("Feedline found no GPU")
+    return speed(work) | {"gpu": 1000 * seconds / (epochs * work.steps)}
+
+
 def thread_speeds(work: Workload, rounds: int) -> dict[str, float]:
     """Medians keyed "THREADS/PERIOD". The counts take turns, as a shared machine's pace drifts."""
     found = defaultdict(list)
@@ -128,6 +144,10 @@ def graph_time(warm_up: Workload, nodes: int) -> dict[str, float]:
 
 def _epochs(work: Workload) -> Callable[[], Iterable[Any]]:
     """A function that gives the next epoch's batches."""
+    if work.library == "torchvision" and work.device == "gpu":
+        from benchmarks.probes.gpu_loader import GpuLoader
+
+        return GpuLoader(work).__iter__
     if work.library == "torchvision":
         from benchmarks.probes.data_loader import build_loader
 

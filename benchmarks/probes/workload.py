@@ -16,3 +16,4 @@ class Workload(NamedTuple):
     batch_size: int
     steps: int  # batches in an epoch
     threads: int
+    device: str = "cpu"  # or "gpu"
