@@ -7,6 +7,7 @@ from feedline.backends.program import Program
 from feedline.devices import choice
 from feedline.formats.jpeg.index import EntropyIndex
 from feedline.frontend.settings import Settings
+from feedline.frontend.worker_processes import WorkerProcesses
 from feedline.ir.errors import ArgumentError, Origin, PipelineError
 from feedline.ir.graph import Graph
 from feedline.ir.tensor_type import TensorType
@@ -35,10 +36,11 @@ def declared_outputs(graph: Graph, settings: Settings) -> list[TensorType]:
     return declared
 
 
-def start(graph: Graph, settings: Settings) -> Executor:
+def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Executor:
     """Compile an analysed graph, open its readers and start its workers."""
     if settings.batch_size is None:
         raise ArgumentError(Origin.here("Pipeline").cite("the argument 'batch_size' is required"))
+    processes.start(graph, settings)
     gpu = _open_gpu(graph, settings)
     if gpu is None:
         program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
@@ -53,9 +55,10 @@ def start(graph: Graph, settings: Settings) -> Executor:
         gpu=gpu,
     )
     cpu_size, gpu_size = settings.queue_sizes if settings.exec_async else (1, 1)
+    threads, pulled = settings.thread_count, processes.source
     if gpu and settings.separates_queues:
-        return Executor(program, resources, settings.thread_count, cpu_size + gpu_size, gpu_size)
-    return Executor(program, resources, settings.thread_count, max(cpu_size, gpu_size))
+        return Executor(program, resources, threads, cpu_size + gpu_size, gpu_size, pulled=pulled)
+    return Executor(program, resources, threads, max(cpu_size, gpu_size), pulled=pulled)
 
 
 def _open_gpu(graph: Graph, settings: Settings) -> Gpu | None:

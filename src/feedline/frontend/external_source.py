@@ -5,7 +5,7 @@ from typing import Any
 
 from feedline.frontend.calls import call, documentation
 from feedline.ir.errors import ArgumentError, Origin
-from feedline.runtime.pulled_source import is_iterable
+from feedline.runtime.pulled_source import is_iterable, takes_an_argument
 
 _CYCLES = {None: "no", False: "no", True: "quiet"}
 
@@ -13,7 +13,7 @@ _CYCLES = {None: "no", False: "no", True: "quiet"}
 def external_source(source: Any = None, num_outputs: int | None = None, **arguments: Any) -> Any:
     cycle = arguments.pop("cycle", None)
     cycle = _CYCLES.get(cycle, cycle)
-    if problem := _problem(source, cycle, arguments.pop("parallel", None)):
+    if problem := _problem(source, cycle, arguments.get("parallel")):
         raise ArgumentError(Origin.here("external_source").cite(problem))
     for name in ("layout", "dtype", "ndim"):
         value = arguments.get(name)
@@ -33,12 +33,12 @@ external_source.__doc__ = documentation("external_source")
 
 
 def _problem(source: Any, cycle: Any, parallel: Any) -> str | None:
-    if parallel:
-        return "'parallel' sources are not supported; leave it out to call the source in-process"
     if source is None:
         return None
     if not (is_iterable(source) or callable(source)):
         return f"'source' must be callable or iterable, not {type(source).__name__}"
+    if parallel and not (is_iterable(source) or takes_an_argument(source)):
+        return "a 'parallel' callable must take one argument, which says what it is to return"
     if cycle != "no" and (inspect.isgenerator(source) or not is_iterable(source)):
         return "'cycle' needs a source that can start again: a collection or a generator function"
     return None

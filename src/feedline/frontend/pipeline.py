@@ -13,6 +13,7 @@ from feedline.data_node import DataNode, _as_node
 from feedline.frontend import building, definition
 from feedline.frontend.setting_attributes import SettingAttributes
 from feedline.frontend.settings import NO_CHECKPOINTS, Settings
+from feedline.frontend.worker_processes import WorkerProcesses
 from feedline.ir import serialization
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import ArgumentError, Origin, PipelineError, SampleError, suggest
@@ -46,6 +47,10 @@ class Pipeline(SettingAttributes):
     max_image_pixels: an image that declares more pixels is refused from its header.
     index_dir: a folder that keeps the JPEG index across runs, and shares it between processes.
     index_memory_limit: the most bytes of that index in memory.
+    py_num_workers: the processes that run `parallel` external sources. With 0, this one does.
+    py_start_method: how they start: "fork", "spawn" or "forkserver".
+    py_callback_pickler: what pickles those sources unless they are forked: an object with `dumps`
+        and `loads`, or a tuple of it and keywords for each. The default is cloudpickle.
     """
 
     def __init__(
@@ -76,6 +81,7 @@ class Pipeline(SettingAttributes):
         self.__declared: list[tuple[int, TensorType]] = []
         self.__names: dict[Node, str] = {}
         self.__executor: Executor | None = None
+        self.__processes = WorkerProcesses(options.get("py_callback_pickler"))
         self.__shared: list[tuple[TensorList, ...]] = []
         self.__closes_on_exit: list[bool] = []
         self.__closed = False
@@ -143,7 +149,21 @@ class Pipeline(SettingAttributes):
                 graph = self.__analysed_graph()
                 declared = building.declared_outputs(graph, self._pipeline_settings)
                 self.__declared = [each for each in enumerate(declared) if each[1] != TensorType()]
-                self.__executor = building.start(graph, self._pipeline_settings)
+                self.__executor = building.start(graph, self._pipeline_settings, self.__processes)
+
+    def start_py_workers(self) -> None:
+        """Start the processes of `parallel` sources, and no thread or GPU. `build` calls this.
+
+        To fork them, call it on every pipeline before anything in this process uses a GPU.
+        """
+        with self.__building:
+            if self.__closed:
+                raise PipelineError("the pipeline is closed")
+            self.__processes.start(self.__analysed_graph(), self._pipeline_settings)
+
+    @property
+    def py_callback_pickler(self) -> Any:
+        return self.__processes.pickler
 
     def run(self, cuda_stream: Any = None, /, **pipeline_inputs: Any) -> tuple[TensorList, ...]:
         """The next batch of each output. Keywords feed the external sources of those names.
@@ -219,6 +239,7 @@ class Pipeline(SettingAttributes):
         self.__shared.clear()
         if self.__executor is not None:
             self.__executor.close()
+        self.__processes.close()
 
     def __started(self) -> Executor:
         if self.__executor is None or self.__closed:

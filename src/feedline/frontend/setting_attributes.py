@@ -33,4 +33,6 @@ class SettingAttributes:
     gpu_queue_size = _setting(lambda settings: settings.queue_sizes[1])
     exec_pipelined = _setting(lambda settings: settings.exec_pipelined)
     exec_async = _setting(lambda settings: settings.exec_async)
+    py_num_workers = _setting(lambda settings: settings.py_num_workers)
+    py_start_method = _setting(lambda settings: settings.py_start_method)
     exec_separated = _setting(lambda settings: isinstance(settings.prefetch_queue_depth, dict))

@@ -13,13 +13,13 @@ from feedline.ir.tensor_type import TensorType
 from feedline.operators.context import DEFAULT_MAX_IMAGE_PIXELS
 from feedline.operators.schema import Argument
 
-# They tune DALI's executor, memory or worker processes, and change no result.
+# They tune DALI's executor or memory, and change no result.
 _HINTS = """
     bytes_per_sample concurrency default_cuda_stream_priority enable_memory_stats exec_dynamic
-    experimental_exec_dynamic max_streams py_callback_pickler py_num_workers py_start_method
-    set_affinity stream_policy
+    experimental_exec_dynamic max_streams set_affinity stream_policy
 """
 _MAX_THREADS = 4096
+_MAX_PROCESSES = 1024
 _MAX_QUEUE_DEPTH = 1024
 
 CPU_ONLY_DEVICE_ID = -99999
@@ -45,6 +45,8 @@ class Settings:
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
     index_dir: str | None = None
     index_memory_limit: int = DEFAULT_MEMORY_LIMIT
+    py_num_workers: int = 1
+    py_start_method: str = "fork"
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
@@ -93,6 +95,7 @@ class Settings:
 NAMES = [
     *(each.name for each in fields(Settings)),
     *_HINTS.split(),
+    "py_callback_pickler",
     "enable_checkpointing",
     "checkpoint",
 ]
@@ -130,6 +133,12 @@ def _checked(name: str, value: Any) -> Any:
         return read(bool)
     if name == "index_memory_limit":
         return read(int, minimum=0)
+    if name == "py_num_workers":
+        if read(int, minimum=0) > _MAX_PROCESSES:
+            raise ValueError(f"{name!r} must be at most {_MAX_PROCESSES}")
+        return read(int)
+    if name == "py_start_method":
+        return read(str, choices=("fork", "spawn", "forkserver"))
     if name == "index_dir":
         return read(str)
     if name == "backend":

@@ -48,6 +48,7 @@ class Executor:
         threads: int,
         depth: int,
         gpu_depth: int | None = None,
+        pulled: Callable[[ExternalSource, Resources], Source] = PulledSource,
     ) -> None:
         """Of the `depth` iterations in flight, the first `gpu_depth` may enter the GPU stage."""
         self.program, self.resources = program, resources
@@ -55,7 +56,7 @@ class Executor:
         operators = {str(step.node.name): step.operator for step in program.steps}
         self.readers = {name: each for name, each in operators.items() if isinstance(each, Reader)}
         self.sources: dict[str, Source] = {
-            name: (FedSource if each.source is None else PulledSource)(each, resources)
+            name: (FedSource if each.source is None else pulled)(each, resources)
             for name, each in operators.items()
             if isinstance(each, ExternalSource)
         }

@@ -42,7 +42,7 @@ class PulledSource(Source):
         super().__init__(operator, resources)
         source = operator.source
         self._iterates = is_iterable(source)
-        self._takes_position = not self._iterates and _takes_an_argument(source)
+        self._takes_position = not self._iterates and takes_an_argument(source)
         self._iterator: Iterator[Any] | None = None
         self._epoch = self._iteration = self._sample_count = 0
         self._ended = False
@@ -143,7 +143,7 @@ class PulledSource(Source):
             array = host_array(sample)
         except (TypeError, ValueError) as error:
             raise PipelineError(self.operator.node.origin.cite(error)) from None
-        if not self.operator.no_copy:
+        if not self._borrows:
             array = copied(self._resources.pool.empty, array[None])[0][...]
         return Tensor(array, sample.layout()) if isinstance(sample, Tensor) else array
 
@@ -154,20 +154,21 @@ class PulledSource(Source):
         """
         source, pulled, count = self.operator.source, self._pulled, len(self._pulled)
         if not self._iterates:
-            arguments = [self._position(count)] if self._takes_position else []
+            start = self._epoch, self._iteration, self._sample_count
+            arguments = [self._argument(start, count)] if self._takes_position else []
             pulled.extend(starmap(source, [arguments]))
             return
         if self._iterator is not None:
             pulled.extend(map(next, [self._iterator]))
             if len(pulled) > count or self.operator.cycle != "quiet":
                 return
-        self._iterator = iter(source() if _makes_generators(source) else source)
+        self._iterator = iterate(source)
         pulled.extend(map(next, [self._iterator]))
 
-    def _position(self, index: int) -> SampleInfo | BatchInfo | int:
-        iteration, epoch = self._iteration, self._epoch
+    def _argument(self, start: SourcePosition, index: int) -> SampleInfo | BatchInfo | int:
+        epoch, iteration, sample_count = start
         if not self.operator.batch:
-            return SampleInfo(self._sample_count + index, index, iteration, epoch)
+            return SampleInfo(sample_count + index, index, iteration, epoch)
         return BatchInfo(iteration, epoch) if self.operator.batch_info else iteration
 
     def _warn(self, problem: str) -> None:
@@ -179,6 +180,10 @@ def is_iterable(source: Any) -> bool:
     return isinstance(source, Iterable) or indexed or _makes_generators(source)
 
 
+def iterate(source: Any) -> Iterator[Any]:
+    return iter(source() if _makes_generators(source) else source)
+
+
 def _makes_generators(source: Any) -> bool:
     call = type(source).__call__ if callable(source) else None
     return not isinstance(source, Iterable) and any(
@@ -186,7 +191,7 @@ def _makes_generators(source: Any) -> bool:
     )
 
 
-def _takes_an_argument(function: Any) -> bool:
+def takes_an_argument(function: Any) -> bool:
     try:
         inspect.signature(function).bind(None)
     except (TypeError, ValueError):

@@ -34,6 +34,7 @@ class Source:
         self.operator, self._resources = operator, resources
         self._items: dict[int, Item | Exception] = {}
         self._checked: set[tuple[Any, ...]] = set()
+        self._borrows = operator.no_copy
 
     def is_ready(self, serial: int, is_urgent: bool) -> bool:
         """Whether `item` can be called. If it is urgent, the consumer has nothing else coming."""
@@ -76,7 +77,7 @@ class Source:
                 self._checked.add(kind)
         except (TypeError, ValueError, SampleError) as error:
             raise PipelineError(node.origin.cite(error)) from None
-        if copies and not self.operator.no_copy:
+        if copies and not self._borrows:
             batch._samples = self._copied(batch)
         return batch
 

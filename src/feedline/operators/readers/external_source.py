@@ -12,6 +12,7 @@ from feedline.storage.tensor_list import TensorList
 UNKNOWN_RANK = -1
 _MAX_RANK = 32
 _MAX_OUTPUTS = 1024
+_MAX_QUEUE_DEPTH = 1024
 
 
 @register("external_source", public=False)
@@ -24,7 +25,7 @@ class ExternalSource(Operator):
 
     effect = Effect.STATEFUL
     arity = (0, 0)
-    hints = Operator.hints | {"prefetch_queue_depth", "use_copy_kernel"}
+    hints = Operator.hints | {"use_copy_kernel"}
 
     source: Any = argument(None, "A callable, an iterable or a generator function.")
     num_outputs: int | None = argument(None, "If given, items hold this many outputs.", minimum=1)
@@ -41,6 +42,14 @@ class ExternalSource(Operator):
     no_copy: bool = argument(False, "Borrow the arrays, which must then stay unchanged.")
     blocking: bool = argument(False, "Wait for `feed_input` from another thread.")
     repeat_last: bool = argument(False, "Use the last fed batch again when there is no new one.")
+    parallel: bool = argument(
+        False,
+        "Run the source in the pipeline's `py_num_workers` processes. All of them share a "
+        "callable, so its result must depend only on its argument. One of them has an iterable.",
+    )
+    prefetch_queue_depth: int = argument(
+        1, "How many batches a `parallel` source makes ahead of the pipeline's queue.", minimum=1
+    )
     synchronizes: bool = argument(
         False, "Wait for all work on the GPU before taking data there. `cuda_stream` sets it."
     )
@@ -50,6 +59,10 @@ class ExternalSource(Operator):
             raise ValueError("'num_outputs' needs a 'source'")
         if self.source is None and self.cycle != "no":
             raise ValueError("'cycle' needs a 'source'")
+        if self.source is None and self.parallel:
+            raise ValueError("'parallel' needs a 'source'")
+        if self.prefetch_queue_depth > _MAX_QUEUE_DEPTH:
+            raise ValueError(f"'prefetch_queue_depth' must be at most {_MAX_QUEUE_DEPTH}")
         if self.source is not None and self.repeat_last:
             raise ValueError("'repeat_last' is for `feed_input`, so it can't go with a 'source'")
         if max(self.ndim, default=0) > _MAX_RANK or self.output_count() > _MAX_OUTPUTS:
