@@ -1,10 +1,13 @@
+import itertools
 import os
+import re
 import subprocess
 import sys
 
 import pytest
 
-from feedline.formats.file_list import list_folders, read_file_list
+from feedline.formats import file_list
+from feedline.formats.file_list import read_file_list, write_file_list
 
 LISTING = [("dog.jpg", 0), ("small café.jpg", 12), ("a/7 8.png", -1)]
 TEXT = "dog.jpg 0\nsmall café.jpg 12\na/7 8.png -1\n"
@@ -12,7 +15,13 @@ TEXT = "dog.jpg 0\nsmall café.jpg 12\na/7 8.png -1\n"
 
 def read(tmp_path, content):
     (tmp_path / "list.txt").write_bytes(content)
-    return read_file_list(str(tmp_path / "list.txt"))
+    return entries(tmp_path / "list.txt")
+
+
+def entries(path):
+    names, starts, labels = read_file_list(str(path))
+    found = [names[start : names.index(0, start)].decode() for start in starts]
+    return list(zip(found, labels.tolist(), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -25,6 +34,12 @@ def read(tmp_path, content):
         TEXT.replace("\n", "\r"),
         TEXT.replace("\n", " \n\n  "),
         TEXT.replace("g ", "g\t"),
+        TEXT.replace("g ", "g \t "),
+        TEXT.replace("\n", "\r\r\n"),
+        TEXT.replace("\n", "\n\ufeff"),
+        TEXT.replace("\n", ".0\n"),
+        TEXT.replace(" 12", " +000000000000000000000012"),
+        TEXT.replace("small café.jpg", '"small café.jpg"'),
     ],
 )
 def test_spellings_of_one_list(tmp_path, text):
@@ -35,10 +50,18 @@ def test_spellings_of_one_list(tmp_path, text):
     ("content", "message"),
     [
         (b"a.jpg 0\nb.jpg\n", "line 2 .* not a name, a space and an integer: 'b.jpg'"),
-        (b"name label\na.jpg 0\n", "line 1"),
+        (b"name label\na.jpg 0\n", "line 1 .* no header"),
+        (b"a.jpg 0\r\n\r\nb.jpg 1\r\r7\n", "line 5 .*: '7'"),
+        (b"a.jpg -\n", "line 1"),
+        (b"a.jpg .0\n", "line 1"),
+        (b"a.jpg 2147483648\n", "line 1 .* 32 bits: 'a.jpg 2147483648'"),
+        (b"a.jpg -2147483649\n", "line 1 .* 32 bits"),
+        (b"a.jpg 18446744073709551617\n", "line 1 .* 32 bits"),
+        (b"a.jpg 1.000\n", "line 1 .* not written as an integer"),
+        (b"a.jpg 0\nb.jpg 1\xc3", "line 2 .* not UTF-8"),
         (b"a.jpg,0\n", "line 1"),
-        (b"a.jpg 1.5\n", "line 1"),
-        (TEXT.encode("cp1252"), "not UTF-8"),
+        (b"a.jpg 1.5\n", "line 1 .* 'labels'"),
+        (TEXT.encode("cp1252"), "line 2 .* not UTF-8"),
         (TEXT.encode("utf-16"), "not UTF-8"),
         ("a.jpg 0\n".encode("utf-16-le"), "not UTF-8"),
     ],
@@ -52,27 +75,41 @@ def test_names_do_not_depend_on_the_locale(tmp_path):
     read(tmp_path, TEXT.encode())
     code = (
         "import os; from feedline.formats.file_list import read_file_list;"
-        "print(os.fsencode(read_file_list('list.txt')[1][0]).hex())"
+        "from feedline.operators.readers.paths import Paths;"
+        "print(os.fsencode(Paths.packed('', *read_file_list('list.txt')[:2])[1]).hex())"
     )
     ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     name = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=ascii_only)
     assert bytes.fromhex(name.decode()) == "small café.jpg".encode()
 
 
-@pytest.mark.parametrize(
-    ("pattern", "case_sensitive", "expected"),
-    [
-        ("*", False, ["B.JPG", "a10.jpg", "a9.jpg"]),
-        ("*.jpg", False, ["B.JPG", "a10.jpg", "a9.jpg"]),
-        ("*.jpg", True, ["a10.jpg", "a9.jpg"]),
-        ("a?.*", False, ["a9.jpg"]),
-        ("a[!0-8]*", False, ["a9.jpg"]),
-        ("a[^0-8]*", False, ["a9.jpg"]),
-    ],
-)
-def test_folders_are_filtered_and_sorted_bytewise(tmp_path, pattern, case_sensitive, expected):
-    (tmp_path / "class").mkdir()
-    for name in ("a9.jpg", "B.JPG", "a10.jpg"):
-        (tmp_path / "class" / name).touch()
-    listing, _ = list_folders(str(tmp_path), [pattern], ["*"], case_sensitive)
-    assert listing == [(f"class/{name}", 0) for name in expected]
+def test_labels_reach_the_limits_of_32_bits(tmp_path):
+    assert read(tmp_path, b"a 2147483647\nb -2147483648") == [("a", 2**31 - 1), ("b", -(2**31))]
+
+
+@pytest.mark.parametrize("content", [b"", b"\xef\xbb\xbf", b" \r\n\t\r"])
+def test_a_blank_list_names_nothing(tmp_path, content):
+    assert read(tmp_path, content) == []
+
+
+@pytest.mark.parametrize("size", [1, 2, 7])
+def test_a_character_may_lie_across_chunks(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(file_list, "_CHUNK_BYTES", size)
+    assert read(tmp_path, (TEXT + "猫 3").encode()) == [*LISTING, ("猫", 3)]
+    with pytest.raises(ValueError, match="line 4 "):
+        read(tmp_path, TEXT.encode() + b"\xe7\x8c 3")
+
+
+def test_what_is_written_is_read_back(tmp_path):
+    letters = ["a", " ", "\t", '"', "7", "\ufeff", "\u2028"]
+    names = ["".join(x) for size in (1, 2, 3, 4) for x in itertools.product(letters, repeat=size)]
+    write_file_list(str(tmp_path / "list.txt"), names, range(len(names)))
+    assert entries(tmp_path / "list.txt") == [(name, label) for label, name in enumerate(names)]
+
+
+@pytest.mark.parametrize("name", ["a\nb", "a\r", "caf\udce9"])
+def test_a_name_that_cannot_be_written_leaves_the_old_list(tmp_path, name):
+    read(tmp_path, TEXT.encode())
+    with pytest.raises(ValueError, match=re.escape(repr(name))):
+        write_file_list(str(tmp_path / "list.txt"), ["fine", name], [0, 1])
+    assert [entries(path) for path in tmp_path.iterdir()] == [LISTING]

@@ -1,13 +1,15 @@
+import numpy as np
 import pytest
+import torch
 from graph_runs import next_outputs, pipeline_of, run
 
-from feedline import fn
+from feedline import Pipeline, fn
 from feedline.ir.errors import PipelineError
 
 
 @pytest.fixture
 def root(tmp_path):
-    for name in ("B/1.jpg", "a/10.png", "a/9.JPG", "a/notes.txt", "a/deep/2.jpg", "top.jpg"):
+    for name in ("B/1.jpg", "a/10.png", "a/9.JPG", "a/notes.txt", "a/._9.JPG"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
     (tmp_path / "C").mkdir()
@@ -22,7 +24,7 @@ def listing(count, **arguments):
 
 def stream(root, batches, batch_size=2, seed=1, **arguments):
     """The positions that a reader of seven files gives."""
-    _, labels = fn.readers.file(files=[root / "top.jpg"] * 7, **arguments)
+    _, labels = fn.readers.file(files=[root / "B/1.jpg"] * 7, **arguments)
     with pipeline_of(labels, batch_size=batch_size, seed=seed) as pipeline:
         return [x.item() for _ in range(batches) for x in next_outputs(pipeline)[0].samples]
 
@@ -81,9 +83,65 @@ def test_shuffled_shards_cover_each_epoch_whatever_their_seeds(root, shuffle):
         ({"num_shards": 4}, "too few"),
         ({"shard_id": 1}, "'shard_id'"),
         ({"files": ["top.jpg"], "labels": [1, 2]}, "'labels'"),
-        ({"files": ["top.jpg"], "labels": [2**31]}, "32 bits"),
+        ({"files": ["a", "b"], "labels": [[1], [2, 3]]}, "'labels' must be .* of one length"),
+        ({"files": ["a"], "labels": ["cat"]}, "'labels' must be .* not ..cat"),
+        ({"files": ["a"], "labels": [2**64]}, "'labels' must be"),
+        ({"files": ["a", "b"], "labels": [2**63, -1]}, "'labels' must be"),
+        ({"files": ["a"], "recursive": True}, "'recursive'"),
+        ({"files": []}, "names no files"),
     ],
 )
 def test_refusals(root, arguments, message):
     with pytest.raises(PipelineError, match=message):
         listing(1, file_root=root, **arguments)
+
+
+def test_nested_files_are_taken_or_reported(root):
+    (root / "C/deep").mkdir()
+    (root / "C/deep/2.jpg").write_text("nested")
+    with pytest.warns(UserWarning, match="'C/deep/2.jpg'.*recursive=True"):
+        assert listing(2, file_root=root) == [("B/1.jpg", 0), ("a/10.png", 2)]
+    assert listing(2, file_root=root, recursive=True) == [("B/1.jpg", 0), ("nested", 1)]
+
+
+def test_a_folder_and_a_list_may_be_urls(tmp_path):
+    fsspec = pytest.importorskip("fsspec")
+    top = f"memory://{tmp_path.name}"
+    files = {"a/x/1.jpg": b"one", "b/2.jpg": b"two", "list": b"a/x/1.jpg 0\nb/2.jpg 1"}
+    fsspec.filesystem("memory").pipe({f"{top}/{name}": data for name, data in files.items()})
+    expected = [("one", 0), ("two", 1)]
+    assert listing(2, file_root=top, recursive=True) == expected
+    assert listing(2, file_list=f"{top}/list") == expected
+    assert listing(2, file_root=tmp_path, files=[f"{top}/a/x/1.jpg", f"{top}/b/2.jpg"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ([3, -1], np.int32([[3], [-1]])),
+        (range(2), np.int32([[0], [1]])),
+        ([np.int64(3), np.int64(4)], np.int32([[3], [4]])),
+        ([2**31, 0], np.int64([[2**31], [0]])),
+        ([2**63 + 1, 0], np.uint64([[2**63 + 1], [0]])),
+        ([0.5, 2], np.float32([[0.5], [2]])),
+        ([1e300, 2], np.float64([[1e300], [2]])),
+        ([[[1, 2]], [[3, 4]]], np.int32([[[1, 2]], [[3, 4]]])),
+        ([np.uint8([1, 0]), np.uint8([0, 1])], np.uint8([[1, 0], [0, 1]])),
+        (np.array([3, 4], ">i8"), np.int64([[3], [4]])),
+        (np.array([[True, True], [False, True]]).T, np.array([[True, False], [True, True]])),
+        (torch.tensor([0.5, 2], requires_grad=True).half(), np.float16([[0.5], [2]])),
+        (list(torch.ones(2, 3, requires_grad=True)), np.ones((2, 3), np.float32)),
+    ],
+)
+def test_labels_keep_their_values_when_serialized(root, labels, expected):
+    _, node = fn.readers.file(file_root=root, files=["B/1.jpg", "a/9.JPG"], labels=labels)
+    with pipeline_of(node, batch_size=2) as first, Pipeline.deserialize(first.serialize()) as copy:
+        for pipeline in (first, copy):
+            np.testing.assert_array_equal(pipeline.run()[0].as_array(), expected, strict=True)
+
+
+def test_labels_are_copied_at_the_call(root):
+    labels = np.array([7])
+    _, node = fn.readers.file(files=[root / "B/1.jpg"], labels=labels)
+    labels[0] = 0
+    assert run(node, batch_size=1)[0].samples[0].item() == 7

@@ -6,9 +6,11 @@ import typer
 
 from feedline import __version__
 from feedline.cli.demo import demo
+from feedline.cli.listing import list_files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command("list")(list_files)
 
 
 def _show_version(wanted: bool) -> None:

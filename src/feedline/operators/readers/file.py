@@ -4,46 +4,60 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from feedline.formats.file_list import Listing, list_folders, read_file_list
+from feedline.formats import access
+from feedline.formats.file_list import read_file_list
+from feedline.formats.folders import FILE_FILTERS, Spellings, list_classes
 from feedline.ir.element_type import DataType
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
+from feedline.operators.readers.labels import labels_argument
 from feedline.operators.readers.paths import Paths
 from feedline.operators.readers.reader import Reader
 from feedline.operators.readers.spans import Spans
 from feedline.operators.registry import register
-from feedline.operators.schema import Ints, Strings, argument
+from feedline.operators.schema import Strings, argument
 from feedline.storage.batch import Samples
 from feedline.storage.tensor_list import TensorList
 
-_EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
-_DECODABLE_BUT_UNLISTED = {".avif", ".gif", ".j2k", ".jfif"}
+_SPELLINGS = Spellings(recursive="recursive=True", file_filters="'file_filters'")
 
 
 @register("readers.file")
 class FileReader(Reader):
-    """Read whole files, each with an integer label.
+    """Read whole files, each with a label.
 
     The files are named by `files`, by `file_list`, or by the folders in `file_root`. In that case
     a file's label is its folder's place in the sorted folders.
     """
 
-    locations = ("file_root", "file_list", "files", "labels", "file_filters", "dir_filters")
+    locations = (
+        *("file_root", "file_list", "files", "labels"),
+        *("file_filters", "dir_filters", "case_sensitive_filter", "recursive"),
+    )
 
     file_root: str | None = argument(None, "The folder of class folders, or the base of names.")
     file_list: str | None = argument(None, "A UTF-8 file with a name and a label on each line.")
     files: Strings | None = argument(None, "The names of the files.")
-    labels: Ints | None = argument(None, "Labels for `files`. The default counts from 0.")
-    file_filters: Strings = argument(
-        tuple(f"*.{extension}" for extension in _EXTENSIONS.split()),
-        "Patterns for the files to take from the folders.",
+    labels: np.ndarray | None = labels_argument(
+        "Labels for `files`, along the first axis. An array keeps its type and the rest of its "
+        "shape, and plain numbers get 32 bits if they fit. The default counts from 0."
     )
+    file_filters: Strings = argument(FILE_FILTERS, "Patterns for the files to take from folders.")
     dir_filters: Strings = argument(("*",), "Patterns for the folders to take.")
     case_sensitive_filter: bool = argument(False, "Whether the patterns tell case apart.")
+    recursive: bool = argument(
+        False,
+        "Also take the files below the class folders. Those in `file_root` itself are a last "
+        "class, so a flat folder has the label 0.",
+    )
 
     def check(self) -> None:
         super().check()
         self.exclusive("files", "file_list")
+        if self.recursive and (self.file_list or self.files is not None):
+            raise ValueError(
+                "'recursive' searches 'file_root', so it can't go with a list of files"
+            )
         if not (self.file_root or self.file_list or self.files is not None):
             raise ValueError("needs 'file_root', 'file_list' or 'files'")
         for name in ("file_filters", "dir_filters"):
@@ -58,19 +72,17 @@ class FileReader(Reader):
 
     def infer(self) -> Sequence[TensorType]:
         content = TensorType(DataType.UINT8, PartialShape.dynamic(1), "")
-        return content, TensorType(DataType.INT32, PartialShape([1]), "")
+        if self.labels is None:
+            return content, TensorType(DataType.INT32, PartialShape([1]), "")
+        shape = PartialShape(self.labels.shape[1:] or [1])
+        return content, TensorType(DataType.of(self.labels.dtype), shape, "")
 
     def load_index(self) -> int:
-        root, listing = self._listing()
-        if not listing:
+        self.paths, labels = self._listing()
+        if not self.paths:
             raise ValueError(f"{self.file_list or 'files'!r} names no files")
-        names, labels = zip(*listing, strict=True)
-        limits = np.iinfo(np.int32)
-        if min(labels) < limits.min or max(labels) > limits.max:
-            raise ValueError(f"the label {max(labels, key=abs)} does not fit in 32 bits")
-        self.paths = Paths.under(root, names)
-        self._labels = np.array(labels, np.int32)[:, np.newaxis]
-        return len(names)
+        self._labels = labels if labels.ndim > 1 else labels[:, np.newaxis]
+        return len(self.paths)
 
     def name_of(self, index: int, port: int) -> str:
         return self.paths[index]
@@ -79,7 +91,8 @@ class FileReader(Reader):
         return self.paths.full(index)
 
     def identity(self) -> Iterable[bytes | np.ndarray]:
-        return [*self.paths.identity(), self._labels]
+        yield from self.paths.identity()
+        yield self._labels
 
     def spans(self, indices: np.ndarray) -> Spans:
         return Spans.whole(self.paths.select(indices))
@@ -87,18 +100,21 @@ class FileReader(Reader):
     def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> list[TensorList]:
         return [TensorList._of(parts[0]), TensorList._of(self._labels.take(indices, 0))]
 
-    def _listing(self) -> tuple[str, Listing]:
+    def _listing(self) -> tuple[Paths, np.ndarray]:
         root = self.file_root or ""
         if self.files is not None:
-            return root, list(zip(self.files, self.labels or range(len(self.files)), strict=True))
+            places = np.arange(len(self.files), dtype=np.int32)
+            return Paths.under(root, self.files), places if self.labels is None else self.labels
         if self.file_list:
-            return root or os.path.dirname(self.file_list), read_file_list(self.file_list)
-        filters = self.file_filters, self.dir_filters, self.case_sensitive_filter
-        listing, passed_over = list_folders(root, *filters)
-        if not listing:
-            raise ValueError(f"no folder in {root!r} holds a file that matches 'file_filters'")
-        if not self.given("file_filters") and (images := passed_over & _DECODABLE_BUT_UNLISTED):
-            kinds = ", ".join(sorted(images))
-            message = f"{kinds} files in {root!r} are left out; add them to 'file_filters'"
+            names, starts, labels = read_file_list(self.file_list)
+            return Paths.packed(root or _folder_of(self.file_list), names, starts), labels
+        file_filters = self.file_filters if self.given("file_filters") else None
+        filters = file_filters, self.dir_filters, self.case_sensitive_filter
+        found = list_classes(root, *filters, self.recursive, _SPELLINGS)
+        for message in found.warnings:
             warnings.warn(self.node.origin.cite(message), stacklevel=1)
-        return root, listing
+        return Paths.under(root, found.names), np.array(found.labels, np.int32)
+
+
+def _folder_of(path: str) -> str:
+    return path[: path.rindex("/") + 1] if access.is_remote(path) else os.path.dirname(path)

@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+
+import pytest
+from graph_runs import pipeline_of
+from typer.testing import CliRunner
+
+from feedline import fn
+from feedline.cli.application import app
+
+NAMES = [" a/1.jpg", "b/2 3.png", "b/deep/猫.jpg", "c/4.jpg"]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_a_dataset(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("lists").mkdir()
+    for name in NAMES:
+        Path("set", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("set", name).write_bytes(name.encode())
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, ["list", *arguments])
+
+
+def samples(**arguments):
+    with pipeline_of(*fn.readers.file(name="reader", **arguments), batch_size=1) as pipeline:
+        pipeline.build()
+        batches = [pipeline.run() for _ in range(pipeline.epoch_size("reader"))]
+    return [(data.at(0).tobytes().decode(), label.at(0).item()) for data, label in batches]
+
+
+@pytest.mark.parametrize("output", ["set/list.txt", "lists/list.txt", "list.txt"])
+def test_the_list_gives_what_the_folder_gives(output):
+    for _ in range(2):
+        result = command("set", "--recursive", "--output", output)
+        assert "Files: 4. Classes: 3." in result.output
+    expected = list(zip(NAMES, [0, 1, 1, 2], strict=True))
+    assert samples(file_list=output) == samples(file_root="set", recursive=True) == expected
+
+
+def test_relative_lists_move_with_the_dataset():
+    command("set", "--output", "set/list.txt", "--dir-filter", "c")
+    command("set", "--output", "list.txt", "--relative", "--file-filter", "*.PNG")
+    Path("set").rename("moved")
+    assert samples(file_list="moved/list.txt") == [("c/4.jpg", 0)]
+    assert samples(file_list="list.txt", file_root="moved") == [("b/2 3.png", 1)]
+
+
+def test_nested_files_are_reported():
+    result = command("set", "--output", "list.txt")
+    assert result.exit_code == 0
+    assert "--recursive takes them" in result.output
+
+
+@pytest.mark.parametrize(
+    ("folder", "output", "message"),
+    [
+        ("absent", "list.txt", "absent: "),
+        ("set/c", "list.txt", "--recursive"),
+        ("set", "absent/list.txt", "absent/list.txt: "),
+        ("set", "lists", "lists: "),
+        ("set", "set/c/4.jpg", "is not a file list"),
+    ],
+)
+def test_refusals_change_nothing(folder, output, message):
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    result = command(folder, "--output", output)
+    assert result.exit_code == 1
+    assert message in result.output
+    assert {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a line break in a name")
+def test_a_name_that_no_line_can_hold_is_refused():
+    Path("set/c/two\nlines.jpg").touch()
+    result = command("set", "--output", "lists/list.txt")
+    assert result.exit_code == 1
+    assert r"c/two\nlines.jpg" in result.output
+    assert not list(Path("lists").iterdir())
