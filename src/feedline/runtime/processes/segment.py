@@ -22,7 +22,7 @@ class Segment:
 
     def append(self, data: bytes | np.ndarray) -> int:
         """Write at the next aligned offset, and return that."""
-        view = memoryview(data.reshape(-1).view(np.uint8) if isinstance(data, np.ndarray) else data)
+        view = memoryview(data) if isinstance(data, bytes) else data.ravel().view(np.uint8).data
         start = end = -(-self.size // _ALIGNMENT) * _ALIGNMENT if len(view) else 0
         while end - start < len(view):
             end += os.pwrite(self.descriptor, view[end - start :], end)

@@ -29,7 +29,8 @@ class Pickler:
 
     def __init__(self, given: Any) -> None:
         parts = [*given] if isinstance(given, list | tuple) else [given]
-        library, dumps_keywords, loads_keywords = [*parts, None, None, None][:3]
+        padded: list[Any] = [*parts, None, None, None]
+        library, dumps_keywords, loads_keywords = padded[:3]
         self._dumps: Callable[[Any], bytes] = _dumps
         self._loads: Callable[[bytes], Any] = pickle.loads
         if given is None:
