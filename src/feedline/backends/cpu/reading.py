@@ -1,12 +1,13 @@
 """The step for any reader: fetch the batch's spans, then have the reader make its outputs."""
 
-import os
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from feedline.backends.cpu.file_reading import LocalFiles
+from feedline.backends.cpu.fetching import Fetcher
+from feedline.backends.cpu.remote_reading import Forecast
 from feedline.backends.step import Step, Work, for_each
 from feedline.operators.context import Context
 from feedline.operators.evaluation import as_batches
@@ -21,7 +22,9 @@ class ReaderStep(Step):
         self.node = reader.node
         self.operator = self._reader = reader
         self.method = "by sample" if reader.reads_by_sample else "kernel"
-        self._files = LocalFiles() if os.name == "posix" else None
+        self._fetcher = Fetcher()
+        first = reader.spans(np.zeros(1, np.int64))
+        self.waits = bool(first and first.paths.has_urls)  # a selection answers for all the paths
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         reader = self._reader.bind(context, dict(zip(self.node.arguments, operands, strict=True)))
@@ -40,19 +43,12 @@ class ReaderStep(Step):
         yield from for_each(range(len(indices)), read_one)
         return reader.named(indices, as_batches(rows))
 
+    def close(self) -> None:
+        self._fetcher.close()
+        super().close()
+
     def _fetch(self, reader: Reader, indices: np.ndarray, spans: Spans) -> Work[Sequence[Samples]]:
-        parts: Sequence[Any] = [[None] * len(indices)] * len(spans.sizes)
-        left: Sequence[int] = range(len(indices))
-        if self._files:
-            parts, left = yield from self._files.read(spans, reader.context.resources.pool)
-            if not left:
-                return parts
-        parts = list(map(list, parts))
-
-        def fetch_one(slot: int, _: object) -> None:
-            for part, content in zip(parts, reader.fetched(indices, spans, slot), strict=True):
-                part[slot] = content
-
-        # Python reads what did not fit, and finds the words for what can't be read.
-        yield from for_each(left, fetch_one)
-        return parts
+        context = reader.context
+        ahead = Forecast(context.tick.offset, lambda x: reader.spans(reader.upcoming(context, x)))
+        read = functools.partial(reader.fetched, indices, spans)
+        return self._fetcher.read(spans, context.resources.pool, read, ahead)

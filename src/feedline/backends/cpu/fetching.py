@@ -1,0 +1,81 @@
+"""The bytes of a batch's spans, wherever they lie."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+import numpy as np
+
+from feedline.backends.cpu.file_reading import LocalFiles
+from feedline.backends.cpu.remote_reading import Extent, Forecast, RemoteFiles, remote_extents
+from feedline.backends.step import Crew, Section, Work, for_each
+from feedline.operators.readers.spans import Spans, fetch
+from feedline.storage.batch import Samples
+from feedline.storage.pool import BufferPool
+
+SlotReader = Callable[[int, Callable[[str, int, int], bytes]], Sequence[np.ndarray]]
+"""Gives a sample's parts from a function that has the bytes, or words why it can't."""
+
+
+class Fetcher:
+    """A step that may give it URLs must set `waits`."""
+
+    def __init__(self) -> None:
+        self._local = LocalFiles() if os.name == "posix" else None
+        self._remote = RemoteFiles()
+
+    def read(
+        self, spans: Spans, pool: BufferPool, read: SlotReader, forecast: Forecast | None = None
+    ) -> Work[Sequence[Samples]]:
+        count = len(spans.paths)
+        parts: Sequence[Any] = [[None] * count] * len(spans.sizes)
+        left: Sequence[int] = range(count)
+        answers: dict[Extent, Future[bytes]] = {}
+        if spans.paths.has_urls:
+            extents = remote_extents(spans)
+
+            def wait(_: object) -> None:
+                answers.update(self._remote.fetch(extents.values(), count, forecast))
+
+            yield Section(wait, 1, Crew.WAITERS)
+            local = [slot for slot in left if slot not in extents]
+            parts, left = yield from self._read_some(spans, local, pool)
+        elif self._local:
+            parts, left = yield from self._local.read(spans, pool)
+            if not left:
+                return parts
+        parts = list(map(list, parts))
+
+        def content_of(*extent: Any) -> bytes:
+            return answers[extent].result() if extent in answers else fetch(*extent)
+
+        def read_one(slot: int, _: object) -> None:
+            for part, content in zip(parts, read(slot, content_of), strict=True):
+                part[slot] = content
+
+        try:
+            # Python reads what did not fit, and finds the words for what can't be read.
+            yield from for_each(left, read_one)
+        finally:
+            answers.clear()  # a failed answer's traceback holds this dictionary
+        return parts
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def _read_some(
+        self, spans: Spans, slots: list[int], pool: BufferPool
+    ) -> Work[tuple[list[list[Any]], list[int]]]:
+        """The parts with these slots filled in, and all the slots that are still empty."""
+        count, done = len(spans.paths), set()
+        parts: list[list[Any]] = [[None] * count for _ in spans.sizes]
+        if self._local and slots:
+            paths = spans.paths.select(np.array(slots))
+            some = Spans(paths, spans.offsets[:, slots], spans.sizes[:, slots])
+            found, missed = yield from self._local.read(some, pool)
+            for part, contents in zip(parts, found, strict=True):
+                for slot, content in zip(slots, contents, strict=True):
+                    part[slot] = content
+            done = set(slots) - {slots[each] for each in missed}
+        return parts, [slot for slot in range(count) if slot not in done]
