@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import rivals, scaling
+from benchmarks import containers, file_lists, remote, rivals, scaling
 from benchmarks.bench import BATCH_SIZE, MOSAIC_BATCH_SIZE, Bench
 from benchmarks.datasets import find_photographs
 from benchmarks.report import print_setting
@@ -17,13 +17,16 @@ _PARTS = {
     "training": rivals.training,
     "validation": rivals.validation,
     "large": rivals.large,
+    "containers": containers.containers,
     "steps": scaling.steps,
     "threads": scaling.threads,
     "gil": scaling.gil,
     "first-batch": rivals.first_batch,
     "graphs": scaling.graphs,
     "files": scaling.files,
+    "lists": file_lists.lists,
     "memory": scaling.memory,
+    "remote": remote.remote,
     "gpu": rivals.gpu,
     "cores": scaling.cores,
 }

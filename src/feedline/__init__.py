@@ -3,7 +3,7 @@
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
-from feedline import fn, ir, math, ops, pipeline, tensors, types
+from feedline import fn, ir, math, ops, pipeline, tensors, tfrecord, types
 from feedline.frontend.indexing import newaxis
 from feedline.ir.errors import ArgumentError, PipelineError
 from feedline.pipeline import Pipeline, pipeline_def
@@ -21,15 +21,14 @@ __all__ = [
     "pipeline",
     "pipeline_def",
     "tensors",
+    "tfrecord",
     "types",
 ]
 
-_UNSUPPORTED = ("tfrecord",)
 _ON_DEMAND = ("auto_aug", "custom")
 
 
 def __getattr__(name: str) -> _ModuleType:
     if name in _ON_DEMAND:
         return _import_module(f"{__name__}.{name}")
-    reason = ": this part of DALI is not supported" if name in _UNSUPPORTED else ""
-    raise AttributeError(f"module 'feedline' has no attribute {name!r}{reason}")
+    raise AttributeError(f"module 'feedline' has no attribute {name!r}")

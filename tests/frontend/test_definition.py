@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from small_pipelines import numbered, numbers, pipeline_of, run
 
-import feedline
 from feedline import ArgumentError, Pipeline, PipelineError, fn, ops, pipeline_def, types
 from feedline.frontend.namespaces import class_name
 from feedline.frontend.spellings import OPERATORS
@@ -135,7 +134,7 @@ def test_declared_outputs_are_checked_as_early_as_possible():
         (lambda: Pipeline(1, num_thread=1), "Did you mean 'num_threads'"),
         (lambda: Pipeline(1, prefetch_queue_depth=10**9), "at most"),
         (lambda: Pipeline(1, backend="gpu"), "must be one of"),
-        (lambda: Pipeline(1, enable_checkpointing=True), "not supported"),
+        (lambda: Pipeline(1, on_error="skip"), "must be one of"),
         (lambda: pipeline_of(image, None).build(), "'batch_size' is required"),
     ],
 )
@@ -157,8 +156,6 @@ def test_a_mistake_in_an_operator_object_cites_where_it_was_made():
         (lambda: image()[[0, 1]], "must be an integer or a node"),
         (lambda: 1 if image() else 2, "enable_conditionals=True"),
         (lambda: [*image()], "iterable"),
-        (lambda: feedline.tfrecord, "not supported"),
-        (lambda: Pipeline().checkpoint(), "not supported"),
         (lambda: fn.decoders.imgae, "Did you mean 'image'"),
         (lambda: Pipeline(1).build(), "no outputs"),
     ],

@@ -11,7 +11,7 @@ from feedline.frontend.definition import new_stream, scopes
 from feedline.frontend.spellings import modern_arguments
 from feedline.ir.errors import ArgumentError, Origin
 from feedline.ir.graph import Node
-from feedline.operators.registry import checked, operator_class
+from feedline.operators.registry import checked, operator_class, operator_of
 from feedline.operators.schema import REQUIRED
 
 
@@ -20,6 +20,10 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
     origin, kind = Origin.here(op), operator_class(op)
     try:
         named = modern_arguments({x: y for x, y in given.items() if y is not None}, kind.schema)
+        if kind.takes_groups:
+            inputs = [
+                x for each in inputs for x in (each if isinstance(each, list | tuple) else [each])
+            ]
         input_sets = _input_sets(inputs, origin)
     except ValueError as error:
         raise (
@@ -47,6 +51,9 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
                 raise ArgumentError(origin.cite("'preserve' needs a current pipeline"))
             scopes.pipelines[-1].add_sink(results[-1][0])
     outputs = [list(each) if len(each) > 1 else each[0] for each in zip(*results, strict=True)]
+    if hasattr(kind, "output_names"):
+        names = kind.output_names(operator_of(results[0][0]._value.node))
+        return dict(zip(names, outputs, strict=True))
     return outputs if len(outputs) > 1 else outputs[0]
 
 

@@ -13,6 +13,12 @@ from feedline.operators.registry import public_operators
 _IRREGULAR_CLASSES = {
     "bbox_paste": "BBoxPaste",
     "bbox_rotate": "BBoxRotate",
+    "coco": "COCO",
+    "coco_reader": "COCOReader",
+    "mxnet": "MXNet",
+    "mxnet_reader": "MXNetReader",
+    "tfrecord": "TFRecord",
+    "tfrecord_reader": "TFRecordReader",
     "random_bbox_crop": "RandomBBoxCrop",
     "random_object_bbox": "RandomObjectBBox",
     "roi_random_crop": "ROIRandomCrop",

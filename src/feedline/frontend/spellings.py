@@ -6,6 +6,12 @@ from typing import Any
 # Old names in `fn`. The old name in `ops` is the same in CamelCase.
 OPERATORS = {
     "file_reader": "readers.file",
+    "caffe_reader": "readers.caffe",
+    "caffe2_reader": "readers.caffe2",
+    "mxnet_reader": "readers.mxnet",
+    "tfrecord_reader": "readers.tfrecord",
+    "coco_reader": "readers.coco",
+    "numpy_reader": "readers.numpy",
     "image_decoder": "decoders.image",
     "image_decoder_crop": "decoders.image_crop",
     "image_decoder_slice": "decoders.image_slice",
@@ -28,7 +34,14 @@ OPERATORS = {
     "uniform": "random.uniform",
     "normal_distribution": "random.normal",
 }
-_RENAMED_ARGUMENTS = {"output_dtype": "dtype", "type": "dtype"}
+_RENAMED_ARGUMENTS = {
+    "output_dtype": "dtype",
+    "type": "dtype",
+    "save_img_ids": "image_ids",
+    "meta_files_path": "preprocessed_annotations",
+    "dump_meta_files": "save_preprocessed_annotations",
+    "dump_meta_files_path": "save_preprocessed_annotations_dir",
+}
 # DALI takes these on operators where they have no meaning. They are dropped there.
 _RETIRED_ARGUMENTS = ("image_type", "seed")
 

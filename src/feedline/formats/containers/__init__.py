@@ -1,0 +1,1 @@
+"""Files that hold many samples: tars, TFRecords, RecordIO and LMDB."""
