@@ -76,6 +76,22 @@ def test_samples_are_requested_ahead_and_once(web):
     assert len(web.paths()) == len(set(web.paths())) <= 23 * 4 + remote_reading.MOST_AHEAD
 
 
+def test_each_part_of_a_blend_is_requested_ahead(web):
+    names = list(map(str, range(1000)))
+    web.files.update({f"{part}/{name}": b"x" for part in "abcd" for name in names})
+
+    def define():
+        parts = [fn.readers.file(file_root=f"{web.url}/{x}", files=names)[0] for x in "abcd"]
+        return fn.readers.blend(*parts, weights=[1] * 4)
+
+    pipeline = pipeline_of(define, batch_size=16)
+    for _ in range(12):
+        pipeline.run()
+    until(lambda: len(web.requests) >= 12 * 16 + remote_reading.MOST_AHEAD)
+    pipeline.close()
+    assert len(web.paths()) == len(set(web.paths()))
+
+
 def test_a_lost_object_costs_only_its_batch(web):
     web.files.update({str(number): b"x" for number in range(16) if number != 9})
     names = list(map(str, range(16)))
@@ -120,7 +136,7 @@ class TestForecasts:
             return Spans.whole(Paths.under("", urls(start + 4 + shift, count)))
 
         extents = [(url, 0, WHOLE_FILE) for url in urls(start, 4)]
-        answers = self.files.fetch(extents, 4, Forecast(start, coming))
+        answers = self.files.fetch(extents, Forecast(start, 4, coming))
         assert [answers[x].result().decode().strip() for x in extents] == urls(start, 4)
 
     def test_batches_out_of_order_request_nothing_twice(self):

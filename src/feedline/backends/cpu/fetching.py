@@ -1,21 +1,36 @@
 """The bytes of a batch's spans, wherever they lie."""
 
+import functools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from feedline.backends.cpu.file_reading import LocalFiles
 from feedline.backends.cpu.remote_reading import Extent, Forecast, RemoteFiles, remote_extents
-from feedline.backends.step import Crew, Section, Work, for_each
+from feedline.backends.step import Crew, Section, Work, Workspace, for_each
 from feedline.operators.readers.spans import Spans, fetch
 from feedline.storage.batch import Samples
 from feedline.storage.pool import BufferPool
 
+_MOST_SLEEPERS = 32
+
 SlotReader = Callable[[int, Callable[[str, int, int], bytes]], Sequence[np.ndarray]]
 """Gives a sample's parts from a function that has the bytes, or words why it can't."""
+
+
+def off_the_workers(work: Work[None]) -> Work[None]:
+    """The same work, on threads of its own, as it mostly sleeps on the network."""
+
+    def share(section: Section, _: Workspace) -> None:
+        count = min(section.width, _MOST_SLEEPERS)
+        with ThreadPoolExecutor(count, "feedline request") as threads:
+            list(threads.map(section.work, [Workspace() for _ in range(count)]))
+
+    for section in work:
+        yield Section(functools.partial(share, section), 1, Crew.WAITERS)
 
 
 class Fetcher:
@@ -36,7 +51,7 @@ class Fetcher:
             extents = remote_extents(spans)
 
             def wait(_: object) -> None:
-                answers.update(self._remote.fetch(extents.values(), count, forecast))
+                answers.update(self._remote.fetch(extents.values(), forecast))
 
             yield Section(wait, 1, Crew.WAITERS)
             local = [slot for slot in left if slot not in extents]

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from feedline.backends.cpu.fetching import Fetcher
+from feedline.backends.cpu.fetching import Fetcher, off_the_workers
 from feedline.backends.cpu.remote_reading import Forecast
 from feedline.backends.step import Step, Work, for_each
 from feedline.operators.context import Context
 from feedline.operators.evaluation import as_batches
+from feedline.operators.readers.paths import Paths
 from feedline.operators.readers.reader import Reader
 from feedline.operators.readers.spans import Spans
 from feedline.storage.batch import Samples
@@ -24,7 +25,9 @@ class ReaderStep(Step):
         self.method = "by sample" if reader.reads_by_sample else "kernel"
         self._fetcher = Fetcher()
         first = reader.spans(np.zeros(1, np.int64))
-        self.waits = bool(first and first.paths.has_urls)  # a selection answers for all the paths
+        # A selection answers for all the paths. A reader without spans opens its own.
+        paths = first.paths if first else getattr(reader, "paths", None)
+        self.waits = isinstance(paths, Paths) and paths.has_urls
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         reader = self._reader.bind(context, dict(zip(self.node.arguments, operands, strict=True)))
@@ -40,7 +43,8 @@ class ReaderStep(Step):
         def read_one(slot: int, _: object) -> None:
             rows[slot] = reader.sample_in(indices, slot, [part[slot] for part in parts])
 
-        yield from for_each(range(len(indices)), read_one)
+        reading = for_each(range(len(indices)), read_one)
+        yield from off_the_workers(reading) if self.waits and not spans else reading
         return reader.named(indices, as_batches(rows))
 
     def close(self) -> None:
@@ -49,6 +53,10 @@ class ReaderStep(Step):
 
     def _fetch(self, reader: Reader, indices: np.ndarray, spans: Spans) -> Work[Sequence[Samples]]:
         context = reader.context
-        ahead = Forecast(context.tick.offset, lambda x: reader.spans(reader.upcoming(context, x)))
+
+        def coming(count: int) -> Spans | None:
+            return reader.spans(reader.upcoming(context, count))
+
+        ahead = Forecast(context.tick.offset, context.tick.size, coming)
         read = functools.partial(reader.fetched, indices, spans)
         return self._fetcher.read(spans, context.resources.pool, read, ahead)

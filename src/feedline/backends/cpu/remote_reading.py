@@ -23,6 +23,8 @@ Extent = tuple[str, int, int]
 class Forecast(NamedTuple):
     position: int
     """Where the batch is among all that are read."""
+    batch_size: int
+    """That of the whole batch, of which a blend gives each reader a part."""
     spans: Callable[[int], Spans | None]
     """Those of up to that many samples, which are likely to follow it."""
 
@@ -56,17 +58,17 @@ class RemoteFiles:
         self._closed = False
 
     def fetch(
-        self, extents: Iterable[Extent], count: int, forecast: Forecast | None
+        self, extents: Iterable[Extent], forecast: Forecast | None
     ) -> dict[Extent, Future[bytes]]:
-        """Wait until a batch of `count` samples has each of its answers or errors."""
+        """Wait until a batch has each of its answers or errors."""
         wanted = dict.fromkeys(extent for extent in extents if extent[2])
         with self._lock:
             self._batches += 1
             known = {x: self._guesses.pop(x).answer for x in wanted if x in self._guesses}
             answers = {x: known.get(x) or self._request(x) for x in wanted}
-            reach = self._reach * 2 if 2 * len(known) >= len(wanted) else self._reach // 2
-            self._reach = min(max(reach, count), max(MOST_AHEAD, count))
             if forecast:
+                reach = self._reach * 2 if 2 * len(known) >= len(wanted) else self._reach // 2
+                self._reach = max(min(reach, MOST_AHEAD), forecast.batch_size)
                 self._taken.append((forecast.position, set(wanted)))
             has_looked = self._look_ahead(forecast)
         sizes = []
