@@ -39,7 +39,7 @@ def entries(path):
         TEXT.replace("\n", "\n\ufeff"),
         TEXT.replace("\n", ".0\n"),
         TEXT.replace(" 12", " +000000000000000000000012"),
-        TEXT.replace("small café.jpg", '"small café.jpg"'),
+        TEXT.replace("small café.jpg 12", '"small café.jpg" "12"'),
     ],
 )
 def test_spellings_of_one_list(tmp_path, text):
@@ -59,7 +59,8 @@ def test_spellings_of_one_list(tmp_path, text):
         (b"a.jpg 18446744073709551617\n", "line 1 .* 32 bits"),
         (b"a.jpg 1.000\n", "line 1 .* not written as an integer"),
         (b"a.jpg 0\nb.jpg 1\xc3", "line 2 .* not UTF-8"),
-        (b"a.jpg,0\n", "line 1"),
+        (b"a.jpg,0\n", "line 1 .* spaces or tabs"),
+        (b"a.jpg 1E+00\n", "line 1 .* not written as an integer"),
         (b"a.jpg 1.5\n", "line 1 .* 'labels'"),
         (TEXT.encode("cp1252"), "line 2 .* not UTF-8"),
         (TEXT.encode("utf-16"), "not UTF-8"),

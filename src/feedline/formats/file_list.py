@@ -19,7 +19,8 @@ _CHUNK_BYTES = 4 << 20
 _QUOTED_BYTES = 200
 
 _NO_PROBLEM, _MALFORMED, _TOO_LARGE = range(3)
-_FRACTION = re.compile(r".*\s[+-]?(\d*[.,]\d+|\d+\.)(e[+-]?\d+)?", re.IGNORECASE)
+_NUMBER_AT_END = re.compile(r".*\s[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?", re.ASCII)
+_CSV_ROW = re.compile(r'.*[,;]"?[+-]?\d+"?')
 # Surrogates stand in for bytes that are not UTF-8.
 _UNWRITABLE = re.compile("[\0\n\r\ud800-\udfff]|^$")
 _NEEDS_QUOTES = re.compile('^[ \t\ufeff"]|[ \t]$')
@@ -34,21 +35,14 @@ class FileList(NamedTuple):
 
 
 def read_file_list(path: str) -> FileList:
-    """Lines of a name, which may be in double quotes, then spaces or tabs, and a 32-bit integer."""
+    """Lines of a name, spaces or tabs, and a 32-bit integer. Each may be in double quotes."""
     text = _read_text(path)
     most = _line_ends(text, len(text))
     starts, labels = np.empty(most, np.int64), np.empty(most, np.int32)
     problem, count, used, number, start, end = _parse(np.frombuffer(text, np.uint8), starts, labels)
     if problem:
         line = text[start : min(end, start + _QUOTED_BYTES)].decode(errors="ignore")
-        cause, advice = "is not a name, a space and an integer", ""
-        if problem == _TOO_LARGE:
-            cause, advice = "has a label that does not fit in 32 bits", _OTHER_LABELS
-        elif _FRACTION.fullmatch(line):
-            cause, advice = "has a label that is not written as an integer", _OTHER_LABELS
-        elif not count and not re.search(r"\d", line):
-            advice = "; a file list has a label on every line, and no header"
-        raise ValueError(f"line {number} of {path} {cause}: {line!r}{advice}")
+        raise ValueError(f"line {number} of {path} {_complaint(problem, line)}")
     del text[used:]
     return FileList(text, starts[:count], labels[:count])
 
@@ -66,6 +60,17 @@ def write_file_list(path: str, names: Iterable[str], labels: Iterable[int]) -> N
             if _NEEDS_QUOTES.search(text):
                 text = '"' + text.replace('"', '""') + '"'
             file.write(f"{text} {label}\n".encode())
+
+
+def _complaint(problem: int, line: str) -> str:
+    if problem == _TOO_LARGE:
+        return f"has a label that does not fit in 32 bits: {line!r}{_OTHER_LABELS}"
+    if _NUMBER_AT_END.fullmatch(line):
+        return f"has a label that is not written as an integer: {line!r}{_OTHER_LABELS}"
+    advice = "every line needs a label, and there is no header"
+    if _CSV_ROW.fullmatch(line):
+        advice = "save the list with spaces or tabs between its columns"
+    return f"is not a name, a space and an integer: {line!r}; {advice}"
 
 
 def _read_text(path: str) -> bytearray:
@@ -99,6 +104,11 @@ def _is_blank(byte: int) -> bool:
 
 
 @inlined
+def _is_quoted(text: Bytes, start: int, end: int) -> bool:
+    return end - start > 2 and text[start] == _QUOTE and text[end - 1] == _QUOTE
+
+
+@inlined
 def _trimmed(text: Bytes, start: int, end: int) -> tuple[int, int]:
     while start < end and _is_blank(text[start]):
         start += 1
@@ -110,6 +120,8 @@ def _trimmed(text: Bytes, start: int, end: int) -> tuple[int, int]:
 @routine
 def _label(text: Bytes, start: int, end: int) -> int:
     """The integer, or one past the limit if it is too large."""
+    if _is_quoted(text, start, end):
+        start, end = start + 1, end - 1
     sign = -1 if text[start] == _MINUS else 1
     if text[start] in (_PLUS, _MINUS):
         start += 1
@@ -128,7 +140,7 @@ def _label(text: Bytes, start: int, end: int) -> int:
 def _move_name(text: Bytes, start: int, end: int, used: int) -> int:
     """Put the name at `used`, and return where the next one goes."""
     # As in CSV, a name in quotes has its own quotes doubled.
-    quoted = end - start > 2 and text[start] == _QUOTE and text[end - 1] == _QUOTE
+    quoted = _is_quoted(text, start, end)
     if quoted:
         start, end = start + 1, end - 1
     while start < end:

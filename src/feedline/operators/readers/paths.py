@@ -9,8 +9,10 @@ import numpy as np
 
 from feedline.formats import access
 from feedline.native.jit import Bytes, Int64s, inlined, kernel, routine
+from feedline.native.memory import copy_bytes, read
 
-_SLASH, _BACKSLASH, _COLON, _PLUS, _MINUS, _DOT = b"/\\:+-."
+_SLASH, _BACKSLASH, _COLON = b"/\\:"
+_SCHEME_MARKS = tuple(b"+-.")
 _ON_WINDOWS = os.name == "nt"
 _NO_BYTES = np.empty(0, np.uint8)
 _NAMES_AT_ONCE = 1 << 16
@@ -43,7 +45,8 @@ class Paths(Sequence[str]):
             raise ValueError(f"the folder name {root!r} holds a null character")
         remote = access.is_remote(root)
         prefix = root.removesuffix("/") + "/" if remote else os.path.join(root, "")
-        _join.load()
+        for each in (_measure, _join):
+            each.load()
         has_urls = remote or (b"://" in names and _any_url(np.frombuffer(names, np.uint8), starts))
         return cls(prefix, names, starts, has_urls)
 
@@ -100,10 +103,10 @@ class Paths(Sequence[str]):
 
 
 def _with_prefix(prefix: Bytes, names: Bytes, starts: Int64s) -> tuple[Bytes, Int64s]:
-    new_starts = np.empty(len(starts), np.int64)
-    text = np.empty(_join(prefix, names, starts, _NO_BYTES, new_starts), np.uint8)
-    _join(prefix, names, starts, text, new_starts)
-    return text, new_starts
+    bounds = np.empty(len(starts) + 1, np.int64)
+    text = np.empty(_measure(len(prefix), names, starts, bounds), np.uint8)
+    _join(prefix, names, starts, bounds, text)
+    return text, bounds[:-1]
 
 
 @inlined
@@ -113,7 +116,7 @@ def _is_letter(byte: int) -> bool:
 
 @inlined
 def _in_scheme(byte: int) -> bool:
-    return _is_letter(byte) or ord("0") <= byte <= ord("9") or byte in (_PLUS, _MINUS, _DOT)
+    return _is_letter(byte) or ord("0") <= byte <= ord("9") or byte in _SCHEME_MARKS
 
 
 @inlined
@@ -125,7 +128,7 @@ def _ends_scheme(names: Bytes, at: int) -> bool:
 def _is_url(names: Bytes, start: int) -> bool:
     """`access.is_remote`, for kernels."""
     at = start
-    while _in_scheme(names[at]):
+    while _in_scheme(read(names, at)):
         at += 1
     if names[at] != _COLON or at < start + 2 or not _is_letter(names[start]):
         return False
@@ -152,22 +155,29 @@ def _any_url(names: Bytes, starts: Int64s) -> bool:
 
 
 @kernel()
-def _join(prefix: Bytes, names: Bytes, starts: Int64s, text: Bytes, new_starts: Int64s) -> int:
-    """Write the full paths to `text`, and return their size. An empty `text` only measures."""
+def _measure(prefix_size: int, names: Bytes, starts: Int64s, bounds: Int64s) -> int:
+    """Lay the full paths out one after another, and return their size."""
     used = 0
     for index in range(len(starts)):
         start = end = starts[index]
-        while names[end]:
+        while read(names, end):
             end += 1
-        head = 0 if _stands_alone(names, start) else len(prefix)
-        if len(text):
-            for at in range(head):
-                text[used + at] = prefix[at]
-            for at in range(end + 1 - start):
-                text[used + head + at] = names[start + at]
-        new_starts[index] = used
-        used += head + end + 1 - start
+        bounds[index] = used
+        used += end + 1 - start
+        if prefix_size and not _stands_alone(names, start):
+            used += prefix_size
+    bounds[len(starts)] = used
     return used
+
+
+@kernel()
+def _join(prefix: Bytes, names: Bytes, starts: Int64s, bounds: Int64s, text: Bytes) -> None:
+    for index in range(len(starts)):
+        start, at, end = starts[index], bounds[index], bounds[index + 1]
+        if len(prefix) and not _stands_alone(names, start):
+            copy_bytes(text[at:end], prefix)
+            at += len(prefix)
+        copy_bytes(text[at:end], names[start:])
 
 
 @kernel()
@@ -176,7 +186,7 @@ def _shared_length(first: Bytes, text: Bytes, starts: Int64s) -> int:
     shared = len(first)
     for start in starts:
         length = 0
-        while length < shared and text[start + length] == first[length]:
+        while length < shared and read(text, start + length) == read(first, length):
             length += 1
         shared = length
     return shared
