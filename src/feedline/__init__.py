@@ -25,7 +25,7 @@ __all__ = [
     "types",
 ]
 
-_ON_DEMAND = ("auto_aug", "custom")
+_ON_DEMAND = ("auto_aug", "custom", "pickling")
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -129,7 +129,7 @@ def test_declared_outputs_are_checked_as_early_as_possible():
         (lambda: ops.Flip(vertical=1)(image(), vertical=0), "already given"),
         (lambda: fn.external_source(5), "callable or iterable"),
         (lambda: fn.external_source(iter, cycle=True), "start again"),
-        (lambda: fn.external_source(list, parallel=True), "not supported"),
+        (lambda: fn.external_source(lambda: 0, parallel=True), "one argument"),
         (lambda: Pipeline(0), "'batch_size' must be at least 1"),
         (lambda: Pipeline(1, num_thread=1), "Did you mean 'num_threads'"),
         (lambda: Pipeline(1, prefetch_queue_depth=10**9), "at most"),

@@ -107,7 +107,5 @@ def test_what_an_iterator_cannot_do():
     iterator = DALIGenericIterator(numbered(4), ["x"])
     with pytest.raises(TypeError, match="reader_name"):
         len(iterator)
-    with pytest.raises(PipelineError, match="not supported"):
-        iterator.checkpoints()
     with pytest.raises(ArgumentError, match="at least 0"):
         iterator.set_epoch(-1)

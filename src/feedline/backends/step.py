@@ -99,7 +99,7 @@ def blame(node: Node, operands: Sequence[TensorList], error: Exception) -> Pipel
     names = filter(None, (batch._source_of(error.index) for batch in operands))
     source = error.source or next(names, "")
     message = node.origin.cite(f"{source or f'sample {error.index}'}: {error}")
-    if error.is_mistake or not source or not _blames_data(node):
+    if error.is_mistake or not _blames_data(node):
         return PipelineError(message)
     bad = BadSampleError(message)
     bad.slot, bad.sample = error.index, BadSample(source, str(error))

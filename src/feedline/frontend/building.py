@@ -12,7 +12,9 @@ from feedline.ir.errors import ArgumentError, Origin, PipelineError
 from feedline.ir.graph import Graph
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.context import Resources
+from feedline.operators.readers.reader import share_orders
 from feedline.passes.manager import transform
+from feedline.runtime.bad_samples import BadSamples
 from feedline.runtime.executor import Executor
 from feedline.storage.gpu import Gpu
 
@@ -57,8 +59,14 @@ def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Execu
     cpu_size, gpu_size = settings.queue_sizes if settings.exec_async else (1, 1)
     threads, pulled = settings.thread_count, processes.source
     if gpu and settings.separates_queues:
-        return Executor(program, resources, threads, cpu_size + gpu_size, gpu_size, pulled=pulled)
-    return Executor(program, resources, threads, max(cpu_size, gpu_size), pulled=pulled)
+        executor = Executor(program, resources, threads, cpu_size + gpu_size, gpu_size, pulled)
+    else:
+        executor = Executor(program, resources, threads, max(cpu_size, gpu_size), None, pulled)
+    if settings.enable_checkpointing:
+        share_orders(executor.readers.values())
+    if settings.on_error == "replace":
+        executor.bad_samples = BadSamples(settings.max_bad_samples)
+    return executor
 
 
 def _open_gpu(graph: Graph, settings: Settings) -> Gpu | None:

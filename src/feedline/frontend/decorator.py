@@ -14,6 +14,7 @@ from feedline.ir.errors import ArgumentError, Origin, suggest
 _SHARED = {
     *inspect.signature(Pipeline).parameters,
     *("checkpoint", "enable_checkpointing", "output_dtype", "output_layout", "output_ndim"),
+    *("py_callback_pickler", "py_num_workers", "py_start_method"),
 } - {"options"}
 
 

@@ -3,25 +3,29 @@
 import os
 import secrets
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from feedline.data_node import DataNode, _as_node
+from feedline.formats.access import writing_atomically
 from feedline.frontend import building, definition
 from feedline.frontend.setting_attributes import SettingAttributes
-from feedline.frontend.settings import NO_CHECKPOINTS, Settings
+from feedline.frontend.settings import Settings
 from feedline.frontend.worker_processes import WorkerProcesses
 from feedline.ir import serialization
 from feedline.ir.element_type import DataType
-from feedline.ir.errors import ArgumentError, Origin, PipelineError, SampleError, suggest
+from feedline.ir.errors import ArgumentError, BadSample, Origin, PipelineError, SampleError, suggest
 from feedline.ir.graph import Graph, Node
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.evaluation import require_type
 from feedline.passes.manager import analyse
 from feedline.runtime import explanation
+from feedline.runtime.checkpoints import format as stored
+from feedline.runtime.checkpoints import positions
+from feedline.runtime.checkpoints.graphs import graph_to_resume
 from feedline.runtime.executor import Executor
 from feedline.runtime.sources import FedSource
 from feedline.storage.tensor_list import TensorList
@@ -47,6 +51,10 @@ class Pipeline(SettingAttributes):
     max_image_pixels: an image that declares more pixels is refused from its header.
     index_dir: a folder that keeps the JPEG index across runs, and shares it between processes.
     index_memory_limit: the most bytes of that index in memory.
+    on_error: "replace" puts another sample in the slot of one that can't be read or decoded.
+    max_bad_samples: how many different samples may be replaced before that is an error.
+    enable_checkpointing: shuffle so that one rank's checkpoint serves all, and any number of them.
+    checkpoint: what `checkpoint()` gave, to go on from.
     py_num_workers: the processes that run `parallel` external sources. With 0, this one does.
     py_start_method: how they start: "fork", "spawn" or "forkserver".
     py_callback_pickler: what pickles those sources unless they are forked: an object with `dumps`
@@ -81,6 +89,8 @@ class Pipeline(SettingAttributes):
         self.__declared: list[tuple[int, TensorType]] = []
         self.__names: dict[Node, str] = {}
         self.__executor: Executor | None = None
+        checkpoint = options.get("checkpoint")
+        self.__checkpoint = None if checkpoint is None else stored.parse(checkpoint)
         self.__processes = WorkerProcesses(options.get("py_callback_pickler"))
         self.__shared: list[tuple[TensorList, ...]] = []
         self.__closes_on_exit: list[bool] = []
@@ -149,7 +159,17 @@ class Pipeline(SettingAttributes):
                 graph = self.__analysed_graph()
                 declared = building.declared_outputs(graph, self._pipeline_settings)
                 self.__declared = [each for each in enumerate(declared) if each[1] != TensorType()]
-                self.__executor = building.start(graph, self._pipeline_settings, self.__processes)
+                self.__executor = self.__start(graph, self.__checkpoint)
+
+    def __start(self, graph: Graph, checkpoint: stored.Checkpoint | None) -> Executor:
+        executor = building.start(graph, self._pipeline_settings, self.__processes)
+        try:
+            if checkpoint:
+                positions.resume(executor, checkpoint)
+        except BaseException:
+            executor.close()
+            raise
+        return executor
 
     def start_py_workers(self) -> None:
         """Start the processes of `parallel` sources, and no thread or GPU. `build` calls this.
@@ -267,6 +287,12 @@ class Pipeline(SettingAttributes):
             return {each: self.epoch_size(each) for each in self.reader_meta()}
         return self.reader_meta(name)["epoch_size_padded"]
 
+    @property
+    def bad_samples(self) -> list[BadSample]:
+        """The `source` and `reason` of each sample that was replaced in the batches taken."""
+        counted = self.__executor and self.__executor.bad_samples
+        return list(counted.by_source.values()) if counted else []
+
     def output_types(self) -> list[TensorType]:
         """The element type, partial shape and layout of each output's samples. No data is read."""
         return [value.type for value in self.__analysed_graph().outputs]
@@ -323,7 +349,7 @@ class Pipeline(SettingAttributes):
         del settings["index_dir"], settings["index_memory_limit"]  # they suit one machine
         data = serialization.dump(self.__defined_graph(), settings)
         if filename is not None:
-            Path(filename).write_bytes(data)
+            _write(filename, data)
         return data
 
     @classmethod
@@ -349,14 +375,46 @@ class Pipeline(SettingAttributes):
         """Take the graph of a serialized pipeline, and those settings that this one lacks."""
         if self.__executor is not None:
             raise PipelineError("the pipeline is built, so its graph can't change")
-        self.__graph, stored = _parse(serialized_pipeline)
+        self.__graph, theirs = _parse(serialized_pipeline)
         defaults = asdict(Settings())
         own = {x: y for x, y in asdict(self._pipeline_settings).items() if y != defaults[x]}
-        self._pipeline_settings, self.__analysed = Settings.of(stored | own), None
+        self._pipeline_settings, self.__analysed = Settings.of(theirs | own), None
         self.build()
 
-    def checkpoint(self, filename: _Path | None = None) -> NoReturn:
-        raise PipelineError(NO_CHECKPOINTS)
+    def checkpoint(self, filename: _Path | None = None) -> bytes:
+        """Where the next batch is, for `Pipeline(checkpoint=...)`. A file is written atomically."""
+        data = stored.dump(Pipeline._position(self))
+        if filename is not None:
+            _write(filename, data)
+        return data
+
+    def state_dict(self) -> dict[str, str]:
+        """The checkpoint as text in a dictionary, to be saved with a model's."""
+        return {"checkpoint": Pipeline.checkpoint(self).decode()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` gave."""
+        if not isinstance(state, Mapping) or "checkpoint" not in state:
+            raise stored.refusal("it is not what a pipeline's `state_dict` gives")
+        if self.__executor and self.__executor.is_followed:
+            raise stored.refusal("an iterator runs this pipeline, so load the iterator's state")
+        Pipeline._restore(self, stored.parse(state["checkpoint"]))
+
+    def _position(self) -> stored.Checkpoint:
+        return positions.checkpoint_of(self.__executor or self.__started(), self.__analysed_graph())
+
+    def _restore(self, checkpoint: stored.Checkpoint) -> None:
+        with self.__building:
+            graph, running = graph_to_resume(self.__analysed_graph(), checkpoint), self.__executor
+            if running is None:
+                self.__analysed, self.__checkpoint = graph, checkpoint
+            elif graph is self.__analysed:
+                positions.resume(running, checkpoint)
+            else:  # seeds are compiled into the steps
+                running.check_usable()
+                positions.require_same_data(running, checkpoint)
+                self.__executor, self.__analysed = self.__start(graph, checkpoint), graph
+                running.close()
 
     @property
     def num_outputs(self) -> int:
@@ -385,7 +443,8 @@ class Pipeline(SettingAttributes):
     def __analysed_graph(self) -> Graph:
         if self.__analysed is None:
             seed = secrets.randbits(_SEED_BITS) if self.seed is None else self.seed
-            self.__analysed = analyse(self.__defined_graph(), seed)
+            graph, checkpoint = analyse(self.__defined_graph(), seed), self.__checkpoint
+            self.__analysed = graph_to_resume(graph, checkpoint) if checkpoint else graph
         return self.__analysed
 
 
@@ -393,6 +452,11 @@ def as_outputs(returned: Any) -> Sequence[Any]:
     """A tuple, or a list with nodes in it, is several outputs. Anything else is one."""
     has_nodes = isinstance(returned, list) and any(isinstance(x, DataNode) for x in returned)
     return returned if has_nodes or isinstance(returned, tuple) else [returned]
+
+
+def _write(filename: _Path, data: bytes) -> None:
+    with writing_atomically(filename) as file:
+        file.write(data)
 
 
 def _parse(data: bytes | str) -> tuple[Graph, dict[str, Any]]:

@@ -23,7 +23,6 @@ _MAX_PROCESSES = 1024
 _MAX_QUEUE_DEPTH = 1024
 
 CPU_ONLY_DEVICE_ID = -99999
-NO_CHECKPOINTS = "checkpoints are not supported; an iterator's `set_epoch` resumes at an epoch"
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,9 @@ class Settings:
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
     index_dir: str | None = None
     index_memory_limit: int = DEFAULT_MEMORY_LIMIT
+    enable_checkpointing: bool = False
+    on_error: str = "raise"
+    max_bad_samples: int = 100
     py_num_workers: int = 1
     py_start_method: str = "fork"
 
@@ -96,7 +98,6 @@ NAMES = [
     *(each.name for each in fields(Settings)),
     *_HINTS.split(),
     "py_callback_pickler",
-    "enable_checkpointing",
     "checkpoint",
 ]
 
@@ -109,8 +110,6 @@ def _checked(name: str, value: Any) -> Any:
 
     if name not in NAMES:
         raise ValueError(f"there is no argument {name!r}.{suggest(name, NAMES)}")
-    if name in ("enable_checkpointing", "checkpoint") and value:
-        raise ValueError(f"{name!r}: {NO_CHECKPOINTS}")
     if name in ("batch_size", "num_threads") and read(int) == -1:
         return None
     if name == "num_threads" and read(int) > _MAX_THREADS:
@@ -129,9 +128,11 @@ def _checked(name: str, value: Any) -> Any:
         return depth(value)
     if name in ("batch_size", "num_threads", "max_image_pixels"):
         return read(int, minimum=1)
-    if name in ("exec_pipelined", "exec_async", "optimize"):
+    if name in ("exec_pipelined", "exec_async", "optimize", "enable_checkpointing"):
         return read(bool)
-    if name == "index_memory_limit":
+    if name == "on_error":
+        return read(str, choices=("raise", "replace"))
+    if name in ("index_memory_limit", "max_bad_samples"):
         return read(int, minimum=0)
     if name == "py_num_workers":
         if read(int, minimum=0) > _MAX_PROCESSES:

@@ -2,8 +2,6 @@
 
 import base64
 import enum
-import hashlib
-import json
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -11,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from feedline.ir import documents
 from feedline.ir.element_type import DataType
 from feedline.ir.errors import Origin, PipelineError
 from feedline.ir.graph import Graph, Node, Value
 
-FORMAT = "feedline.pipeline"
 VERSION = 1
 MAX_BYTES = 256 << 20
 MAX_NODES = 100_000
-
-_PROTOBUF_FIRST_TAGS = (b"\x08", b"\x10", b"\x18", b"\x22")
 
 
 def dump(graph: Graph, settings: Mapping[str, Any]) -> bytes:
@@ -50,8 +46,7 @@ def dump(graph: Graph, settings: Mapping[str, Any]) -> bytes:
         "outputs": list(map(link, graph.outputs)),
         "output_devices": list(graph.output_devices),
     }
-    document = {"format": FORMAT, "version": VERSION, "sha256": _digest(content), **content}
-    data = json.dumps(document).encode()
+    data = documents.seal("pipeline", VERSION, content)
     if len(data) > MAX_BYTES or len(graph.nodes) > MAX_NODES:
         raise PipelineError(f"the pipeline is past the limit of {_LIMITS}")
     return data
@@ -61,19 +56,10 @@ def parse(data: bytes, accept: Callable[[Node], Node]) -> tuple[Graph, dict[str,
     """The graph and the settings. `accept` checks each node, and gives it its outputs."""
     if len(data) > MAX_BYTES:
         raise _refusal(f"it is past the limit of {_LIMITS}")
-    if data[:1] in _PROTOBUF_FIRST_TAGS:
-        raise _refusal("it looks like DALI's protobuf format; serialize the pipeline with Feedline")
     try:
-        document = json.loads(data)
-    except (ValueError, RecursionError) as error:
-        raise _refusal(f"it is damaged or not JSON ({error})" if data else "it is empty") from None
-    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
-        raise _refusal("it is JSON, but not a Feedline pipeline")
-    version = document.pop("version", None)
-    if isinstance(version, int) and version > VERSION:
-        raise _refusal(f"its format version, {version}, is newer than {VERSION}; upgrade Feedline")
-    if version != VERSION or document.pop("sha256", None) != _digest(document):
-        raise _refusal("it is damaged: its version or checksum is wrong")
+        document = documents.unseal(data, "pipeline", VERSION)
+    except ValueError as error:
+        raise _refusal(str(error)) from None
     try:
         return _graph(document, accept), dict(document["settings"])
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -85,10 +71,6 @@ _LIMITS = f"{MAX_BYTES >> 20} MiB and {MAX_NODES:,} nodes"
 
 def _refusal(reason: str) -> PipelineError:
     return PipelineError(f"can't read the serialized pipeline: {reason}")
-
-
-def _digest(content: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def _graph(document: Mapping[str, Any], accept: Callable[[Node], Node]) -> Graph:
@@ -125,6 +107,11 @@ def _encode(node: Node, name: str, value: Any) -> Any:
             "give the node a name and use `feed_input`"
         )
         raise PipelineError(node.origin.cite(problem))
+    if name == "sampler":
+        if not isinstance(value, list | tuple | range) and not hasattr(value, "__array__"):
+            problem = "a pipeline whose 'sampler' is no list or array can't be serialized"
+            raise PipelineError(node.origin.cite(problem))
+        value = np.asarray(value)
     if callable(value):
         problem = f"a pipeline whose {name!r} is a Python callable can't be serialized"
         raise PipelineError(node.origin.cite(problem))

@@ -57,6 +57,8 @@ class Operator:
     """Whether it must see one iteration at a time, and in order."""
     fuses: ClassVar[bool] = True
     """False to keep it out of chains, as a backend has a whole step for it."""
+    takes_groups: ClassVar[bool] = False
+    """Whether a list of nodes is several inputs, and not a call for each."""
     blames_data: ClassVar[bool] = False
     """Whether a sample that it refuses is a broken file, which `on_error` may replace."""
     schema: ClassVar[dict[str, Argument]] = {}

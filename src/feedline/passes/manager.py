@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from feedline.ir.errors import PipelineError
 from feedline.ir.graph import Graph
 from feedline.ir.verifier import InvalidGraph, verify
+from feedline.passes.absorb_blended_readers import absorb_blended_readers
 from feedline.passes.assign_seeds import assign_seeds
 from feedline.passes.compose_plans import compose_plans
 from feedline.passes.fold_constants import fold_constants
@@ -63,6 +64,7 @@ def analyse(graph: Graph, seed: int) -> Graph:
 @_collector_paused()
 def transform(graph: Graph, optimize: bool, has_kernel: HasKernel | None = None) -> Graph:
     """An analysed graph, made ready for a backend. With `has_kernel`, that one uses a GPU."""
+    graph = absorb_blended_readers(graph)
     if has_kernel is None:
         passes = [*OPTIMIZATIONS, fuse_steps, remove_dead_nodes] if optimize else []
         return run_passes(graph, [*passes, insert_copies])

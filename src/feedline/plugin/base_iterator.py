@@ -2,14 +2,16 @@
 
 import operator
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import Any
 
-from feedline.frontend.settings import NO_CHECKPOINTS
 from feedline.ir.errors import ArgumentError, Origin
 from feedline.operators.readers.order import Order
 from feedline.pipeline import Pipeline
+from feedline.runtime.checkpoints import format as stored
+from feedline.runtime.checkpoints.positions import resume
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
 from feedline.storage.tensor_list import TensorList
 
@@ -50,11 +52,11 @@ class _BaseIterator:
         self.__steps = schedules[0].steps if schedules[0] else None
         if schedules[0]:
             self.__describe(schedules[0])
-        self.__epoch = max(
-            executor.follow(schedule, last_batch_policy)
-            for executor, schedule in zip(self.__executors, schedules, strict=True)
-        )
-        _BaseIterator.set_epoch(self, self.__epoch)
+        self.__schedules = schedules
+        self.__epoch = self.__step = 0
+        # Until the first step after a checkpoint: may its position be kept, and will it be?
+        self.__restored = self.__resumes = self.__ended = False
+        self.__follow()
 
     @property
     def size(self) -> int:
@@ -70,7 +72,10 @@ class _BaseIterator:
         return True
 
     def __iter__(self) -> Iterator[Any]:
-        """Every loop gets one whole epoch, wherever the last one stopped."""
+        """Every loop gets one whole epoch, wherever the last one stopped.
+
+        The first after a checkpoint gets the rest of the checkpoint's epoch.
+        """
         _BaseIterator.reset(self)
         return _Loop(self)
 
@@ -82,31 +87,83 @@ class _BaseIterator:
 
     def reset(self) -> None:
         """Go to the start of the next epoch, unless this one has not begun."""
-        _BaseIterator.set_epoch(self, self.__epoch + bool(self.__step or self.__ended))
+        if not self.__resumes:
+            _BaseIterator.set_epoch(self, self.__epoch + bool(self.__step or self.__ended))
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch. The first is 0."""
+        """Go to the start of an epoch. The first is 0. A restored epoch keeps its position."""
         if operator.index(epoch) < 0:
             raise self._mistake(f"the epoch must be at least 0, not {epoch}")
+        self.__resumes = self.__restored = self.__restored and epoch == self.__epoch
+        if self.__resumes:
+            return
         self.__epoch, self.__step, self._counter, self.__ended = operator.index(epoch), 0, 0, False
         for executor in self.__executors:
             executor.seek(self.__epoch)
+        self.__prepare()
+
+    def checkpoints(self) -> list[bytes]:
+        """One for each pipeline, for `Pipeline(checkpoint=...)`."""
+        here: dict[str, Any] = {"epoch": self.__epoch, "step": self.__step, "ended": self.__ended}
+        return [stored.dump(replace(Pipeline._position(each), **here)) for each in self._pipes]
+
+    def state_dict(self) -> dict[str, list[str]]:
+        """The checkpoints as text in a dictionary, to be saved with a model's."""
+        return {"checkpoints": [each.decode() for each in _BaseIterator.checkpoints(self)]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` gave."""
+        if not isinstance(state, Mapping) or not state.get("checkpoints"):
+            raise stored.refusal("it is not what an iterator's `state_dict` gives")
+        saved = list(map(stored.parse, state["checkpoints"]))
+        try:
+            for number, pipeline in enumerate(self._pipes):
+                Pipeline._restore(pipeline, saved[min(number, len(saved) - 1)])
+        finally:
+            self.__executors = [Pipeline._executor(pipeline) for pipeline in self._pipes]
+        self.__follow()
+
+    def __follow(self) -> None:
+        """Have the pipelines cut their batches this way, from their checkpoints if any."""
+        resumed, epochs = [executor.resumed for executor in self.__executors], []
+        if len({each and (each.checkpoint.epoch, each.checkpoint.step) for each in resumed}) > 1:
+            raise self._mistake("the pipelines' checkpoints must all be of one step")
+        for executor, schedule, each in zip(
+            self.__executors, self.__schedules, resumed, strict=True
+        ):
+            epochs.append(executor.follow(schedule, self._last_batch_policy))
+            if each:
+                resume(executor, each.checkpoint)
+        if not (first := self.__executors[0].resumed):
+            return _BaseIterator.set_epoch(self, max(epochs))
+        self.__epoch, self.__ended = first.checkpoint.epoch, first.checkpoint.ended
+        self.__step, self._counter = first.step, first.step * self.__samples_per_step()
+        self.__restored, self.__resumes = not self.__ended, not self.__is_over()
+        self.__prepare()
+
+    def __prepare(self) -> None:
         if self.__prepares:
             for pipeline in self._pipes:
                 Pipeline.schedule_run(pipeline)
 
-    def checkpoints(self) -> NoReturn:
-        raise self._mistake(NO_CHECKPOINTS)
+    def __is_over(self) -> bool:
+        epochs = self.__executors[0].epochs
+        return self.__ended or (epochs is not None and self.__step >= epochs.steps_in(self.__epoch))
+
+    def __samples_per_step(self) -> int:
+        return self.batch_size * (1 if self._reader_name else len(self._pipes))
 
     def _get_outputs(self) -> list[Sequence[TensorList]]:
         """The next outputs of each pipeline. A failed step counts, so ranks stay in step."""
-        if self.__step == self.__steps or self.__ended or not self.__await_all():
+        is_over = self.__is_over() or not self.__await_all()
+        self.__restored = self.__resumes = False
+        if is_over:
             self.__ended = True
             if self._auto_reset:
                 self.reset()
             raise StopIteration
         self.__step += 1
-        self._counter += self.batch_size * (1 if self._reader_name else len(self._pipes))
+        self._counter += self.__samples_per_step()
         results: list[Sequence[TensorList]] = []
         try:
             for pipeline in self._pipes:

@@ -1,7 +1,7 @@
 """How an epoch is cut into batches, so that every rank takes the same number of steps."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from feedline.operators.context import Dataset, Tick
 from feedline.operators.readers.order import Order
@@ -27,10 +27,20 @@ class Epochs:
     """Whether the shards are a reader's, and not just a count that the user gave."""
 
     @property
+    def dataset(self) -> Dataset | None:
+        return self.shards.dataset if self.of_reader else None
+
+    @property
     def steps(self) -> int:
-        if self.policy is LastBatchPolicy.DROP:
-            return self.shards.size // self.shards.shard_count // self.batch_size
-        return -(-self.shards.longest_shard // self.batch_size)
+        """In a whole epoch."""
+        return self._steps_for(self.shards.size)
+
+    def steps_in(self, epoch: int) -> int:
+        return self._steps_for(self.shards.size_in(epoch))
+
+    def _steps_for(self, size: int) -> int:
+        per_step = self.shards.shard_count * self.batch_size
+        return size // per_step if self.policy is LastBatchPolicy.DROP else -(-size // per_step)
 
     def tail_after(self, step: int) -> int:
         """How many samples DROP leaves out after this step, of a count that the user gave."""
@@ -57,17 +67,17 @@ class Epochs:
     def tick(self, epoch: int, step: int) -> Tick:
         start, size = self._span(epoch, step)
         partial = self.policy is LastBatchPolicy.PARTIAL
-        epoch_length = len(self.shards.shard(0)) if partial else self.steps * self.batch_size
-        dataset = Dataset(self.shards.size, self.shards.shard_count) if self.of_reader else None
-        return Tick(epoch, step, size, epoch * epoch_length + start, dataset, start)
+        whole = replace(self.shards, rest=None) if self.shards.rest else self.shards
+        epoch_length = len(whole.shard(0)) if partial else self.steps * self.batch_size
+        return Tick(epoch, step, size, epoch * epoch_length + start, self.dataset, start)
 
     def _span(self, epoch: int, step: int) -> tuple[int, int]:
         if self.policy is not LastBatchPolicy.PARTIAL:
             return step * self.batch_size, self.batch_size
-        length = len(self.shards.shard(epoch))
+        length, steps = len(self.shards.shard(epoch)), self.steps_in(epoch)
 
         def start_of(number: int) -> int:
             # A shard that would run out a step early saves its last sample for that step.
-            return length if number == self.steps else min(number * self.batch_size, length - 1)
+            return length if number == steps else min(number * self.batch_size, length - 1)
 
         return start_of(step), max(start_of(step + 1) - start_of(step), 1)

@@ -1,23 +1,29 @@
 """Schedules iterations ahead of the consumer, and hands over their results in order."""
 
+import functools
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from feedline.backends.program import Program
-from feedline.ir.errors import PipelineError
+from feedline.ir.errors import BadSample, PipelineError
+from feedline.operators.base import citing
 from feedline.operators.context import Context, Resources, Tick
 from feedline.operators.readers.external_source import ExternalSource
+from feedline.operators.readers.order import Order
 from feedline.operators.readers.reader import Reader
+from feedline.runtime.bad_samples import BadSamples, Iteration, with_stand_ins
+from feedline.runtime.checkpoints.format import Checkpoint
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
 from feedline.runtime.explanation import step_names
 from feedline.runtime.failures import detached
 from feedline.runtime.gpu_stage import run_with_gpu
 from feedline.runtime.meter import Meter
 from feedline.runtime.pulled_source import PulledSource
-from feedline.runtime.sources import FedSource, Item, Source
+from feedline.runtime.sources import FedSource, Item, Source, SourcePosition
 from feedline.runtime.workers import Job, Workers
 from feedline.storage.tensor_list import TensorList
 
@@ -36,6 +42,21 @@ class _Place(NamedTuple):
 class _Scheduled(NamedTuple):
     job: Job
     after: _Place
+    bad_samples: list[BadSample]
+
+
+class Position(NamedTuple):
+    """Of the consumer's next batch."""
+
+    tick: Tick
+    ended: bool
+    sources: Mapping[str, SourcePosition | None]
+
+
+class Resumed(NamedTuple):
+    checkpoint: Checkpoint
+    step: int
+    """In the checkpoint's epoch, as it is now cut."""
 
 
 class Executor:
@@ -61,6 +82,17 @@ class Executor:
             if isinstance(each, ExternalSource)
         }
         self.meter = Meter(step_names(program))
+        self.bad_samples: BadSamples | None = None
+        """Set it to have them replaced."""
+        self.resumed: Resumed | None = None
+        """What it was sent to, until it moves on."""
+        self.is_followed = False
+        self._iteration: Iteration = (
+            functools.partial(run_with_gpu, program, gpu=resources.gpu, meter=self.meter)
+            if resources.gpu
+            else functools.partial(program.run, inputs=(), record=self.meter.record)
+        )
+        self._sampled = [reader for reader in self.readers.values() if reader.draws]
         self._epochs: Epochs | None = None
         self._policy: LastBatchPolicy | None = None
         self._place = _Place(Tick(size=resources.batch_size), 0)  # the consumer's next batch
@@ -76,6 +108,16 @@ class Executor:
     @property
     def is_idle(self) -> bool:
         return not self._scheduled
+
+    @property
+    def epochs(self) -> Epochs | None:
+        return self._epochs
+
+    @property
+    def position(self) -> Position:
+        tick, serial = self._place
+        sources = {name: source.position(serial) for name, source in self.sources.items()}
+        return Position(tick, self._reported_end, sources)
 
     def prefetch(self, setup: Setup, spare: int = 0) -> None:
         """Schedule iterations up to the queue's depth, as far as there is data for them."""
@@ -109,15 +151,18 @@ class Executor:
 
     def take(self, setup: Setup) -> Sequence[TensorList]:
         """The next batch's outputs. Its error, if it has one, costs no other batch."""
-        job, after = self.await_next(setup)
+        job, after, bad_samples = self.await_next(setup)
         self.resources.pool.age()
         before, self._place, self._scheduled = self._place, after, self._scheduled[1:]
         self.meter.batches += 1
+        self.resumed = None
         if self.resources.gpu:
             self.resources.gpu.age()
             self._admit()
         for source in self.sources.values():
             source.release(range(before.serial, after.serial))
+        if bad_samples and self.bad_samples:
+            self.bad_samples.count(bad_samples)
         if job.error is not None:
             try:
                 raise job.error
@@ -135,8 +180,8 @@ class Executor:
         self.check_usable()
         tick = self._place.tick
         # A look through `run` costs no epoch: a rank that did not look would be one behind.
-        epoch = tick.epoch + (tick.step > 0 and self._policy is not None)
-        self._epochs, self._policy = epochs, policy
+        epoch = tick.epoch + (tick.step > 0 and self.is_followed)
+        self._epochs, self._policy, self.is_followed = epochs, policy, True
         self._restart(epoch)
         return epoch
 
@@ -144,8 +189,22 @@ class Executor:
         """Go to the start of an epoch. What is prefetched stays if it starts there."""
         self.check_usable()
         tick = self._place.tick
-        if (tick.epoch, tick.step) != (epoch, 0) or self._reported_end:
+        if (tick.epoch, tick.step) != (epoch, 0) or self._reported_end or self._is_rest(epoch):
             self._restart(epoch)
+
+    def go_to(self, position: Position, epochs: Epochs | None, orders: Mapping[str, Order]) -> None:
+        """Go anywhere, with these orders for the readers."""
+        self.check_usable()
+        self._restart(position.tick.epoch)
+        for name, order in orders.items():
+            self.readers[name].order = order
+        for name, source_position in position.sources.items():
+            if source_position is not None:
+                self.sources[name].go_to(source_position)
+        self._epochs, self._policy = epochs, epochs.policy if epochs else self._policy
+        self._sources_ended = position.ended or (epochs is not None and epochs.steps == 0)
+        self._reported_end = position.ended
+        self._place = _Place(position.tick, self._place.serial)
 
     def close(self) -> None:
         self._release()
@@ -164,11 +223,16 @@ class Executor:
             )
 
     def _admit(self) -> None:
-        for job, _ in self._scheduled[: self._gpu_depth or 0]:
+        for job, *_ in self._scheduled[: self._gpu_depth or 0]:
             if not job.may_use_gpu:
                 self.workers.admit(job)
 
+    def _is_rest(self, epoch: int) -> bool:
+        rest = self._epochs.shards.rest if self._epochs else None
+        return rest is not None and rest.epoch == epoch
+
     def _restart(self, epoch: int) -> None:
+        """Every epoch is whole after this, also one that was resumed on other shards."""
         cancelled, self._scheduled = self._scheduled, ()
         for each in cancelled:
             each.job.cancelled = True
@@ -176,6 +240,11 @@ class Executor:
                 self.workers.admit(each.job)
         for source in self.sources.values():
             source.restart(epoch)
+        for reader in self.readers.values():
+            reader.order = replace(reader.order, rest=None)
+        if self._epochs:
+            self._epochs = replace(self._epochs, shards=replace(self._epochs.shards, rest=None))
+        self.resumed = None
         self._sources_ended = self._epochs is not None and self._epochs.steps == 0
         self._reported_end = False
         if self._epochs is None:
@@ -188,6 +257,7 @@ class Executor:
         """Queue one iteration, which may be one that has already failed."""
         scheduled = self._scheduled
         tick, serial = scheduled[-1].after if scheduled else self._place
+        bad_samples: list[BadSample] = []
         try:
             items = self._items(setup, serial, tick.size)
             if items is None:
@@ -196,7 +266,7 @@ class Executor:
             if items and self._epochs and (tail := self._epochs.tail_after(tick.step)):
                 with suppress(StopIteration):  # the tail must not open the next epoch
                     serial += self._items(setup, serial, tail) is not None
-            tick, job = self._start(tick, items)
+            tick, job = self._start(tick, items, bad_samples)
         except StopIteration:
             if self._epochs is not None and tick.step == 0 and may_retry:
                 # The last epoch took exactly what the sources had, and never saw them end.
@@ -207,7 +277,7 @@ class Executor:
             return False
         except Exception as error:
             job = Job(None, detached(error))
-        self._scheduled += (_Scheduled(job, _Place(self._after(tick), serial)),)
+        self._scheduled += (_Scheduled(job, _Place(self._after(tick), serial), bad_samples),)
         return True
 
     def _items(self, setup: Setup, serial: int, size: int) -> dict[str, Item | Exception] | None:
@@ -223,7 +293,9 @@ class Executor:
         sources = self.sources.values()
         return not sources or all(each.is_ready(serial, self.is_idle) for each in sources)
 
-    def _start(self, tick: Tick, items: dict[str, Item | Exception]) -> tuple[Tick, Job]:
+    def _start(
+        self, tick: Tick, items: dict[str, Item | Exception], bad_samples: list[BadSample]
+    ) -> tuple[Tick, Job]:
         fed: dict[str, Item] = {}
         for name, item in items.items():
             if isinstance(item, Exception):
@@ -232,10 +304,15 @@ class Executor:
         if fed:
             tick, fed = self._fit(tick, fed)
         context = Context(tick, self.resources, fed)
-        if self.resources.gpu is None:
-            job = Job(self.program.run(context, (), self.meter.record))
+        for reader in self._sampled:  # so that the user's sampler runs on the user's thread
+            with citing(reader.node):
+                reader.indices(context)
+        if self.bad_samples:
+            readers, budget = list(self.readers.values()), self.bad_samples.budget
+            job = Job(with_stand_ins(self._iteration, context, readers, budget, bad_samples))
         else:
-            job = Job(run_with_gpu(self.program, context, self.resources.gpu, self.meter))
+            job = Job(self._iteration(context))
+        if self.resources.gpu:
             job.may_use_gpu = self._gpu_depth is None or len(self._scheduled) < self._gpu_depth
         self.workers.submit(job)
         return tick, job
@@ -264,7 +341,7 @@ class Executor:
             return Tick(
                 tick.epoch, tick.step + 1, self.resources.batch_size, tick.offset + tick.size
             )
-        if tick.step + 1 < self._epochs.steps:
+        if tick.step + 1 < self._epochs.steps_in(tick.epoch):
             return self._epochs.tick(tick.epoch, tick.step + 1)
         return self._epochs.tick(tick.epoch + 1, 0)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from feedline.backends.cpu.blending import BlendStep
 from feedline.backends.cpu.chain import ChainStep
 from feedline.backends.cpu.headers import HeaderStep
 from feedline.backends.cpu.image_path import ImagePathStep
@@ -13,6 +14,7 @@ from feedline.ir.graph import Node
 from feedline.operators.base import SampleOperator
 from feedline.operators.context import Context
 from feedline.operators.evaluation import evaluate_batch
+from feedline.operators.readers.blend import Blended
 from feedline.operators.readers.reader import Reader
 from feedline.operators.structure.fused import members_of
 from feedline.passes.fuse_steps import on_image_path
@@ -39,7 +41,7 @@ def step_for(node: Node) -> Step:
     operator = best_operator(node)
     if isinstance(operator, Reader):
         operator.open()
-        return ReaderStep(operator)
+        return BlendStep(operator) if isinstance(operator, Blended) else ReaderStep(operator)
     if isinstance(operator, SampleOperator) and operator.by_sample and len(node.types) > 1:
         return SeveralOutputsStep(operator)
     if node.op == "fused" or operator.by_sample:

@@ -3,16 +3,19 @@
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from feedline.ir.errors import SampleError
-from feedline.operators.base import Effect, Operator, Sample
-from feedline.operators.context import Context, Dataset
+from feedline.native.hashing import derive_key
+from feedline.operators.base import Effect, Kernels, Operator, Sample
+from feedline.operators.context import Context, Dataset, Tick
 from feedline.operators.evaluation import as_batches
 from feedline.operators.random.draws import Seeded
-from feedline.operators.readers.order import Order, permute
+from feedline.operators.readers.order import Order, Translation, permute
+from feedline.operators.readers.sampler import Draws, check_sampler
 from feedline.operators.readers.spans import Spans, fetch
 from feedline.operators.schema import argument
 from feedline.storage.batch import Samples
@@ -29,9 +32,9 @@ class Reader(Seeded):
 
     effect = Effect.STATEFUL
     arity = (0, 0)
-    devices = ("cpu",)
     hints = Operator.hints | set(_READER_HINTS.split())
-    kernels = (permute,)
+    kernels: ClassVar[Kernels] = (permute,)
+    devices: ClassVar[tuple[str, ...]] = ("cpu",)
     blames_data = True
     locations: ClassVar[tuple[str, ...]] = ()
     """The arguments that say where the data is. They may differ when a job resumes."""
@@ -46,7 +49,12 @@ class Reader(Seeded):
         0, "Seeds how samples are dealt to shards. Give every rank the same."
     )
 
+    sampler: Any = argument(
+        None, "An iterable with a length, whose indices are an epoch. It is iterated in each."
+    )
+
     order: Order
+    draws: Draws | None = None
     sample_count: int
 
     # The source
@@ -150,10 +158,13 @@ class Reader(Seeded):
         for name in ("random_shuffle", "stick_to_shard"):
             if self.shuffle_after_epoch and getattr(self, name):
                 raise ValueError(f"'shuffle_after_epoch' and {name!r} can't both be set")
+        if self.sampler is not None:
+            check_sampler(self.sampler)
 
     def open(self) -> None:
         super().open()
-        size = self.sample_count = self.load_index()
+        self.sample_count = self.load_index()
+        size, self._translate = self.positions()
         if size < self.num_shards:
             raise ValueError(f"{size} samples are too few for {self.num_shards} shards")
         deals = self.shuffle_after_epoch or (self.random_shuffle and not self.stick_to_shard)
@@ -165,24 +176,56 @@ class Reader(Seeded):
             pads=self.pad_last_batch,
             deal_seed=self.shuffle_after_epoch_seed if deals else None,
             shuffle_seed=self.seed if self.random_shuffle else None,
+            is_common=self.num_shards == 1 or not self.random_shuffle,
         )
+
+    def positions(self) -> tuple[int, Translation | None]:
+        """How many places an epoch has, and which sample each holds if not that of its number."""
+        if self.sampler is None:
+            return self.sample_count, None
+        seed = self.seed if self.num_shards == 1 else self.shuffle_after_epoch_seed
+        self.draws = Draws(self.sampler, self.sample_count, seed)
+        return self.draws.size, self.draws
 
     @property
     def dataset(self) -> Dataset:
-        return Dataset(self.order.size, self.num_shards)
+        return self.order.dataset
+
+    def locate(self, tick: Tick, batch_size: int) -> tuple[int, int]:
+        """This reader's epoch at an iteration, and the position in its shard."""
+        if tick.dataset == self.dataset:
+            return tick.epoch, tick.start
+        return self.order.locate(tick.offset, batch_size)
 
     def indices(self, context: Context) -> np.ndarray:
         """The samples of an iteration's batch."""
-        tick = context.tick
-        if tick.dataset == self.dataset:
-            return self.order.in_epoch(tick.epoch, tick.start, tick.size)
-        return self.order.in_stream(tick.offset, tick.size, context.resources.batch_size)
+        indices = self._in_order(context.tick, context.resources.batch_size)
+        if not context.attempts:
+            return indices
+        if context.fed:
+            return indices[[context.row_in(slot) for slot in range(len(indices))]]
+        # The choice ignores the reader's seed, so that readers which go in step stay so.
+        epoch, start = self.locate(context.tick, context.resources.batch_size)
+        keys = [derive_key(epoch, start, *each) for each in context.attempts.items()]
+        positions = np.array(keys, np.int64) % len(self.order.shard(epoch))
+        indices[list(context.attempts)] = self.order.at(epoch, positions, self._translate)
+        return indices
 
     def upcoming(self, context: Context, count: int) -> np.ndarray:
         """Up to that many samples that are likely to be asked for after this batch."""
-        tick = context.tick
+        tick, batch_size = context.tick, context.resources.batch_size
+        if self.draws:  # only the consumer's thread may draw the next epoch
+            epoch, start = self.locate(tick, batch_size)
+            count = min(count, len(self.order.shard(epoch)) - start - tick.size)
+        if count <= 0:
+            return np.empty(0, np.int64)
         later = tick._replace(start=tick.start + tick.size, offset=tick.offset + tick.size)
-        return self.indices(context._replace(tick=later._replace(size=count)))
+        return self._in_order(later._replace(size=count), batch_size)
+
+    def _in_order(self, tick: Tick, batch_size: int) -> np.ndarray:
+        if tick.dataset == self.dataset:
+            return self.order.in_epoch(tick.epoch, tick.start, tick.size, self._translate)
+        return self.order.in_stream(tick.offset, tick.size, batch_size, self._translate)
 
     def meta(self) -> dict[str, int]:
         order = self.order
@@ -213,3 +256,13 @@ class _Names(Sequence[str]):
 
     def __getitem__(self, slot: Any) -> Any:
         return self._reader.name_of(int(self._indices[slot]), self._port)
+
+
+def share_orders(readers: Iterable[Reader]) -> None:
+    """Shuffle each shard by a seed that every rank has. Readers of one seed stay in step."""
+    groups: dict[int, int] = {}
+    for reader in readers:
+        if not reader.order.is_common:
+            group = groups.setdefault(reader.seed, len(groups))
+            seed = derive_key(reader.shuffle_after_epoch_seed, "common", group)
+            reader.order = replace(reader.order, shuffle_seed=seed, is_common=True)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -98,35 +98,48 @@ class Merge(Operator):
         return range(len(self.node.inputs) // 2)
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        results = inputs[: len(inputs) // 2]
-        dtype = _agreed("element types", [each.dtype for each in results])
-        rank = _agreed("numbers of axes", [each.shape.rank for each in results])
-        layout = _agreed("layouts", [each.layout or None for each in results])
-        if all(each.layout == "" for each in results):
-            layout = ""
-        shapes = [each.shape for each in results]
-        if any(shape.rank is None for shape in shapes):
-            return TensorType(dtype, PartialShape.dynamic(rank), layout)
-        extents = [functools.reduce(_hull, axis) for axis in zip(*shapes, strict=True)]
-        return TensorType(dtype, PartialShape(extents), layout)
+        return common_type(inputs[: len(inputs) // 2], "branches")
 
     def run_batch(self, *inputs: TensorList) -> TensorList:
-        count, declared = len(inputs) // 2, self.node.types[0]
+        count = len(inputs) // 2
         pairs = zip(inputs[:count], inputs[count:], strict=True)
         parts = [(batch, rows.as_array()) for batch, rows in pairs if len(rows)]
-        batches = [batch for batch, _ in parts]
-        _agreed("element types", [declared.dtype, *(each.dtype for each in batches)])
-        _agreed("numbers of axes", [declared.shape.rank, *(each.ndim() for each in batches)])
-        layouts = [declared.layout, *(each.layout() for each in batches)]
-        layout = _agreed("layouts", [each or None for each in layouts])
-        size, sources = sum(len(rows) for _, rows in parts), None
-        if any(batch._sources for batch in batches):
-            sources = _in_order([(x._sources or [""] * len(x), rows) for x, rows in parts], size)
-        samples = self.joined([(batch._samples, rows) for batch, rows in parts], size)
-        return batches[0]._of(samples, layout or "", sources)
+        return merged(parts, self.node.types[0], "branches", self.joined)
 
     def joined(self, parts: Sequence[tuple[Any, np.ndarray]], size: int) -> Samples:
         return _joined(parts, size)
+
+
+def common_type(results: Sequence[TensorType], makers: str) -> TensorType:
+    dtype = _agreed(makers, "element types", [each.dtype for each in results])
+    rank = _agreed(makers, "numbers of axes", [each.shape.rank for each in results])
+    layout = _agreed(makers, "layouts", [each.layout or None for each in results])
+    if all(each.layout == "" for each in results):
+        layout = ""
+    shapes = [each.shape for each in results]
+    if any(shape.rank is None for shape in shapes):
+        return TensorType(dtype, PartialShape.dynamic(rank), layout)
+    extents = [functools.reduce(_hull, axis) for axis in zip(*shapes, strict=True)]
+    return TensorType(dtype, PartialShape(extents), layout)
+
+
+def merged(
+    parts: Sequence[tuple[TensorList, np.ndarray]],
+    declared: TensorType,
+    makers: str,
+    join: Callable[..., Samples] | None = None,
+) -> TensorList:
+    """One batch from several, each with the rows that its samples take."""
+    batches = [batch for batch, _ in parts]
+    _agreed(makers, "element types", [declared.dtype, *(each.dtype for each in batches)])
+    _agreed(makers, "numbers of axes", [declared.shape.rank, *(each.ndim() for each in batches)])
+    layouts = [declared.layout, *(each.layout() for each in batches)]
+    layout = _agreed(makers, "layouts", [each or None for each in layouts])
+    size, sources = sum(len(rows) for _, rows in parts), None
+    if any(batch._sources for batch in batches):
+        sources = _in_order([(x._sources or [""] * len(x), rows) for x, rows in parts], size)
+    samples = (join or _joined)([(batch._samples, rows) for batch, rows in parts], size)
+    return batches[0]._of(samples, layout or "", sources)
 
 
 def _is_small(dense: np.ndarray) -> bool:
@@ -157,11 +170,11 @@ def _in_order(parts: Sequence[tuple[Sequence[_Part], np.ndarray]], size: int) ->
     return [by_row[row] for row in range(size)]
 
 
-def _agreed(what: str, parts: Sequence[_Part | None]) -> _Part | None:
+def _agreed(makers: str, what: str, parts: Sequence[_Part | None]) -> _Part | None:
     known = [each for each in dict.fromkeys(parts) if each is not None]
     if len(known) > 1:
         first, second = (getattr(each, "name", each) for each in known[:2])
-        raise ValueError(f"the branches give different {what}: {first} and {second}")
+        raise ValueError(f"the {makers} give different {what}: {first} and {second}")
     return known[0] if known else None
 
 

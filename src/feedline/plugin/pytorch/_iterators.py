@@ -27,6 +27,7 @@ class DALIGenericIterator(_BaseIterator):
         always gets a whole epoch.
     last_batch_policy: see `LastBatchPolicy`.
     prepare_first_batch: whether work starts before the first batch is asked for.
+    source_key: a further key, for the list of each sample's file name.
     dynamic_shape, last_batch_padded: not needed, as shapes may always vary and readers say
         themselves whether they pad.
     """
@@ -43,11 +44,16 @@ class DALIGenericIterator(_BaseIterator):
         last_batch_padded: bool = False,
         last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
         prepare_first_batch: bool = True,
+        *,
+        source_key: str | None = None,
     ) -> None:
+        self._source_key = source_key
         self.output_map = self._output_categories = list(output_map)
         self._conversions = [_CONVERSIONS["dense"]] * len(self.output_map)
         if isinstance(output_map, str) or len(set(self.output_map)) != len(self.output_map):
             raise self._mistake(f"'output_map' must be a list of different names: {output_map!r}")
+        if source_key in self.output_map:
+            raise self._mistake(f"'source_key' is {source_key!r}, which is also in 'output_map'")
         pipelines = self._listed(pipelines)
         for pipeline in pipelines:
             if pipeline.num_outputs != len(self.output_map):
@@ -75,6 +81,9 @@ class DALIGenericIterator(_BaseIterator):
             except RuntimeError as error:
                 advice = "Give them one size, or use DALIRaggedIterator."
                 raise PipelineError(f"the output {name!r}: {error}. {advice}") from None
+        if self._source_key is not None:
+            named = next((batch for batch in outputs if batch._sources is not None), outputs[0])
+            tensors[self._source_key] = [named._source_of(x) for x in range(len(named))]
         return tensors
 
 

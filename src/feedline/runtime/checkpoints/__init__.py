@@ -1,0 +1,1 @@
+"""Saving where a pipeline is in its data, and going back there."""
