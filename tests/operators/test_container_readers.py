@@ -402,6 +402,8 @@ def test_bad_databases_are_named(tmp_path):
             columns(read(path=path))
     whole = (tmp_path / "db" / "data.mdb").read_bytes()
     assert container_kind(whole[:HEAD_BYTES]) == "lmdb"
-    for content, problem in ((whole[:-9000], "is cut"), (b"junk", "is not an LMDB")):
+    huge = whole.replace(struct.pack("=I", len(datum(bytes(50_000), 1))), b"\x7f" * 4)
+    copies = {"is cut": whole[:-9000], "is not an LMDB": b"junk", "is damaged: record 1": huge}
+    for problem, content in copies.items():
         with pytest.raises(PipelineError, match=f"copy' {problem}"):
             columns(ops.readers.Caffe(path=saved(tmp_path / "copy", content)))

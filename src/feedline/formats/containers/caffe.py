@@ -40,7 +40,7 @@ def read_tensors(value: np.ndarray) -> list[np.ndarray]:
 
 
 def _tensor(proto: np.ndarray) -> np.ndarray:
-    *_, data_type = _FLOAT, *numbers(proto, _DATA_TYPE, np.int64).tolist()
+    data_type = [_FLOAT, *numbers(proto, _DATA_TYPE, np.int64).tolist()][-1]
     if data_type in _NUMBER_FIELDS:
         return numbers(proto, *_NUMBER_FIELDS[data_type])
     if data_type not in (_BYTE, _STRING):

@@ -1,6 +1,7 @@
 """LMDB databases. A process may open each only once, so all readers share the few that are open."""
 
 import array
+import ctypes
 import os
 import threading
 from collections import OrderedDict
@@ -14,7 +15,9 @@ from feedline.formats import access
 from feedline.ir.extras import import_extra
 
 MOST_OPEN = 32
-_MAGIC, _MAGIC_PLACE = bytes.fromhex("dec0efbe"), 16
+_MAGIC = bytes.fromhex("dec0efbe")
+_MAGIC_PLACES = (16, 24)  # in the formats of LMDB 0.9 and 1.0
+_NODE_HEAD = 8
 
 _environments: OrderedDict[str, Any] = OrderedDict()  # the most recently used comes last
 _lock = threading.Lock()
@@ -33,7 +36,7 @@ class Keys(NamedTuple):
 
 
 def is_lmdb(head: bytes) -> bool:
-    return head.startswith(_MAGIC, _MAGIC_PLACE)
+    return any(head.startswith(_MAGIC, place) for place in _MAGIC_PLACES)
 
 
 def data_file(path: str) -> str:
@@ -47,7 +50,10 @@ def list_keys(file: str) -> Keys:
     release(file)  # it may have been written anew
     text, bounds = bytearray(), array.array("q", [0])
     with _transaction(file) as transaction:
+        longest_key, file_size = _environments[file].max_key_size(), access.size_of(file)
         for key in transaction.cursor().iternext(values=False):
+            if not 0 < len(key) <= longest_key or _value_size(key) > file_size:
+                raise ValueError(f"{file!r} is damaged: record {len(bounds) - 1} has a bad length")
             text += key
             bounds.append(len(text))
         expected = _environments[file].stat()["entries"]
@@ -71,6 +77,11 @@ def release(file: str) -> None:
             _environments.pop(file).close()
 
 
+def _value_size(key: memoryview) -> int:
+    """From the head before a key in the map. `lmdb` tells it only after touching that much."""
+    return ctypes.c_uint32.from_address(np.frombuffer(key, np.uint8).ctypes.data - _NODE_HEAD).value
+
+
 @contextmanager
 def _transaction(file: str) -> Iterator[Any]:
     lmdb = import_extra("lmdb", "lmdb")
@@ -88,7 +99,7 @@ def _transaction(file: str) -> Iterator[Any]:
 
 
 def _open(lmdb: Any, file: str) -> Any:
-    if not is_lmdb(access.read_range(file, 0, _MAGIC_PLACE + len(_MAGIC))):
+    if not is_lmdb(access.read_range(file, 0, max(_MAGIC_PLACES) + len(_MAGIC))):
         raise ValueError(f"{file!r} is not an LMDB database")
     file_size = access.size_of(file)
     environment = lmdb.open(file, subdir=False, readonly=True, lock=False, readahead=False)

@@ -1,5 +1,6 @@
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from feedline.operators.schema import REQUIRED, Strings, argument
 class DatabaseReader(Reader):
     """The values of LMDB databases, in the order of their keys."""
 
-    kernels = (*Reader.kernels, *protobuf.KERNELS)
+    kernels: ClassVar[Any] = (*Reader.kernels, *protobuf.KERNELS)
     locations = ("path",)
 
     path: Strings = argument(REQUIRED, "The folders of the LMDB databases.")

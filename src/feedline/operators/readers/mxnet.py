@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from feedline.storage.tensor_list import TensorList
 class MXNetReader(RecordReader):
     """Read MXNet's RecordIO files: each record's bytes, and its labels as floats."""
 
-    kernels = (*RecordReader.kernels, recordio.parse_records)
+    kernels: ClassVar[Any] = (*RecordReader.kernels, recordio.parse_records)
     locations = ("path", "index_path")
 
     path: Strings = argument(REQUIRED, "The RecordIO files.")

@@ -1,7 +1,7 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,7 +35,11 @@ class TFRecordReader(RecordReader):
     """
 
     hints = RecordReader.hints | {"use_o_direct"}
-    kernels = (*RecordReader.kernels, tfrecord.parse_records, examples.copy_numbers)
+    kernels: ClassVar[Any] = (
+        *RecordReader.kernels,
+        tfrecord.parse_records,
+        examples.copy_numbers,
+    )
     locations = ("path", "index_path")
 
     path: Strings = argument(REQUIRED, "The uncompressed TFRecord files.")

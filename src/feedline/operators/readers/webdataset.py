@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class WebdatasetReader(ContainerReader):
     last part starts with a dot are left out.
     """
 
-    kernels = (*ContainerReader.kernels, tar.first_misfit)
+    kernels: ClassVar[Any] = (*ContainerReader.kernels, tar.first_misfit)
     locations = ("paths", "index_paths")
 
     paths: Strings = argument(REQUIRED, "The archives.")
@@ -149,8 +149,8 @@ class WebdatasetReader(ContainerReader):
                 raise ValueError(f"in {path!r}, the sample of {place} {lacks}, only {has}")
         offsets = np.array([x.offset for x in members], np.int64).reshape(-1, len(self.ext))
         sizes = np.array([x.size for x in members], np.int64).reshape(offsets.shape)
-        for place in np.flatnonzero(sizes % [dtype.numpy.itemsize for dtype in self._dtypes]):
-            member, dtype = members[place], self._dtypes[place % len(self.ext)]
+        for odd in np.flatnonzero(sizes % [dtype.numpy.itemsize for dtype in self._dtypes]):
+            member, dtype = members[odd], self._dtypes[int(odd) % len(self.ext)]
             problem = f"{member.size} bytes are no whole number of {dtype.name} values"
             raise ValueError(f"{path!r}, member {member.name!r}: {problem}")
         names = [member.name.encode(errors="surrogateescape") for member in members]
