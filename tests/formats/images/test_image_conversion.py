@@ -67,7 +67,7 @@ def test_inks_multiply(format):
 @settings(max_examples=120, derandomize=True, deadline=None, database=None)
 @given(
     format=st.sampled_from(["JPEG", "PNG", "TIFF"]),
-    color=st.sampled_from(ColorMode),
+    color=st.sampled_from([each for each in ColorMode if each is not ColorMode.INDICES]),
     dtype=st.sampled_from(["uint8", "float32"]),
     orientation=st.integers(1, 8),
     data=st.data(),

@@ -56,6 +56,8 @@ def test_stored_channels_come_back_quietly(format, mode, capfd):
 def test_every_color_mode_has_the_shape_in_the_header(format, mode):
     content = encode(format, picture(mode))
     for color in ColorMode:
+        if color is ColorMode.INDICES and mode not in ("1", "L", "P"):
+            continue
         image = decode(content, color=color)
         assert image.shape == header(content).shape(color, True)
         assert image.flags.c_contiguous and image.flags.writeable

@@ -23,7 +23,7 @@ from feedline.formats.images import ColorMode, decode_image
 
 before = len(os.listdir("/proc/self/task"))
 for path in sys.argv[1:]:
-    for color in ColorMode:
+    for color in set(ColorMode) - {ColorMode.INDICES}:
         decode_image(np.fromfile(path, np.uint8), color=color, max_pixels=10**6)
 print(len(os.listdir("/proc/self/task")) - before)
 """

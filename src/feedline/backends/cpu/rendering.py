@@ -77,7 +77,7 @@ class FileRenderer(LibraryDecoder):
 
     def __init__(self, decoder: DecodeWindow) -> None:
         super().__init__(decoder)
-        self._has_kernel = decoder.output_type is not ImageType.YCbCr
+        self._has_kernel = decoder.suits_jpeg_kernels
         if self._has_kernel:
             for each in (*jpeg_kernel.KERNELS, *jpeg_index.KERNELS):
                 each.load()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from feedline.formats.images.errors import ImageError
 from feedline.formats.images.header import ColorMode
 from feedline.formats.images.raster import Raster, full_intensity
 
@@ -30,6 +31,8 @@ _RGB_POSITIONS = {"GRAY": [0, 0, 0], "RGB": [0, 1, 2], "BGR": [2, 1, 0]}
 
 def convert(raster: Raster, color: ColorMode, dtype: np.dtype) -> np.ndarray:
     samples, space, white = raster
+    if color is ColorMode.INDICES:
+        return _unchanged(samples, dtype)
     if color is ColorMode.ANY:
         if space == "BGR":
             samples = _select(samples, [2, 1, 0, 3][: samples.shape[2]])
@@ -46,6 +49,14 @@ def convert(raster: Raster, color: ColorMode, dtype: np.dtype) -> np.ndarray:
         return _mix(planes, white, _YCBCR_WEIGHTS, _YCBCR_OFFSETS, dtype)
     order = positions if color is ColorMode.RGB else positions[::-1]
     return _rescale(_select(samples, order), white, dtype)
+
+
+def _unchanged(samples: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        cast = samples.astype(dtype, copy=False)
+    if not np.can_cast(samples.dtype, dtype) and (lost := samples[cast != samples]).size:
+        raise ImageError(f"the value {lost[0]} does not fit in {dtype}; give a wider 'dtype'")
+    return cast
 
 
 def _select(samples: np.ndarray, channels: list[int]) -> np.ndarray:
@@ -67,8 +78,8 @@ def _inks_to_rgb(inks: np.ndarray) -> np.ndarray:
 
 def _rescale(samples: np.ndarray, white: float, dtype: np.dtype) -> np.ndarray:
     target = full_intensity(dtype)
-    if samples.dtype == dtype and white == target and dtype.kind != "i":
-        return samples
+    if white == target and samples.dtype.kind == dtype.kind:
+        return samples.astype(dtype, copy=False)
     return _store(np.multiply(samples, target / white, dtype=_working_type(dtype)), dtype)
 
 
@@ -100,7 +111,9 @@ def _store(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Round and saturate. Overwrites `values`."""
     if dtype.kind != "f":
         values += 0.5
+        if dtype.kind == "i":
+            np.floor(np.nan_to_num(values, copy=False), out=values)
         # Unlike clip, fmax turns the NaN of a floating-point TIFF into a number.
-        np.fmax(values, 0, out=values)
+        np.fmax(values, np.iinfo(dtype).min, out=values)
         np.minimum(values, full_intensity(dtype), out=values)
     return values.astype(dtype, copy=False)

@@ -67,7 +67,10 @@ def _open(data: np.ndarray) -> ImageFile:
 
 def _decode(file: ImageFile, color: ColorMode) -> Raster:
     try:
-        raster = file.decode(color)
+        if color is ColorMode.INDICES:
+            raster = Raster(file.decode_indices(), "GRAY", 1)
+        else:
+            raster = file.decode(color)
     except struct.error as error:
         raise truncated(file.format) from error
     # Callers size their buffers from the header.

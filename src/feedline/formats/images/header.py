@@ -7,13 +7,17 @@ from feedline.formats.images.errors import ImageError
 
 
 class ColorMode(enum.Enum):
-    """The channels of a decoded image. ANY keeps those of the file, with palettes expanded."""
+    """The channels of a decoded image. ANY keeps those of the file, with palettes expanded.
+
+    INDICES is one channel of labels: a palette's indices, or a grey image's values, never scaled.
+    """
 
     RGB = enum.auto()
     BGR = enum.auto()
     GRAY = enum.auto()
     YCBCR = enum.auto()
     ANY = enum.auto()
+    INDICES = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,9 @@ class ImageHeader:
 
     def shape(self, color: ColorMode, adjust_orientation: bool) -> tuple[int, int, int]:
         """The height, width and channel count that decoding the whole image gives."""
-        channels = self.channels if color is ColorMode.ANY else 1 if color is ColorMode.GRAY else 3
+        channels = {ColorMode.ANY: self.channels, ColorMode.GRAY: 1, ColorMode.INDICES: 1}.get(
+            color, 3
+        )
         if adjust_orientation and self.orientation >= 5:
             return self.width, self.height, channels
         return self.height, self.width, channels

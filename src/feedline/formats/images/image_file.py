@@ -4,6 +4,9 @@ import abc
 import re
 from typing import ClassVar
 
+import numpy as np
+
+from feedline.formats.images.errors import ImageError
 from feedline.formats.images.header import ColorMode, ImageHeader
 from feedline.formats.images.raster import Raster
 
@@ -26,3 +29,15 @@ class ImageFile(abc.ABC):
     @abc.abstractmethod
     def decode(self, color: ColorMode) -> Raster:
         """The stored pixels. `color` is a hint, except that ANY must get every channel."""
+
+    def decode_indices(self) -> np.ndarray:
+        """The one number that is stored for each pixel, as HWC."""
+        self.require_one_channel(self.header.channels)
+        return self.decode(ColorMode.ANY).samples
+
+    def require_one_channel(self, stored_channels: int) -> None:
+        if stored_channels != 1:
+            raise ImageError(
+                f"'palette_indices' needs a palette or a grey image, "
+                f"but this {self.format} image stores {stored_channels} channels"
+            )

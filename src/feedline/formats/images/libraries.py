@@ -46,14 +46,28 @@ def pillow_errors(format: str) -> Iterator[None]:
         raise refused(format, str(error)) from error
 
 
-def decode_with_pillow(format: str, content: bytes, plugin: type[ImageFile.ImageFile]) -> Raster:
+def _loaded(content: bytes, plugin: type[ImageFile.ImageFile]) -> Image.Image:
     """Takes the plugin class because `Image.open` would apply Pillow's own pixel limit."""
+    file = plugin(io.BytesIO(content))
+    # Arithmetic-coded JPEG data cannot be fed in pieces.
+    file.decodermaxblock = len(content)
+    file.load()
+    return file
+
+
+def indices_with_pillow(
+    format: str, content: bytes, plugin: type[ImageFile.ImageFile]
+) -> np.ndarray:
     with pillow_errors(format):
-        file = plugin(io.BytesIO(content))
-        # Arithmetic-coded JPEG data cannot be fed in pieces.
-        file.decodermaxblock = len(content)
-        file.load()
-        image: Image.Image = file
+        image = _loaded(content, plugin)
+        if image.mode not in ("P", "L"):
+            raise refused(format, "Pillow has replaced its indices with colours")
+        return np.atleast_3d(np.asarray(image))
+
+
+def decode_with_pillow(format: str, content: bytes, plugin: type[ImageFile.ImageFile]) -> Raster:
+    with pillow_errors(format):
+        image = _loaded(content, plugin)
         if image.mode == "1":
             image = image.convert("L")
         elif image.mode in ("P", "PA"):

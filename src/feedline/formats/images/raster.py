@@ -14,5 +14,10 @@ class Raster(NamedTuple):
     """The sample value of full intensity: 4095 for 12 bits held in uint16."""
 
 
+def unstretched(samples: np.ndarray, bits: int) -> np.ndarray:
+    """The stored values of grey samples. Libraries stretch those of fewer bits to 8."""
+    return samples // (255 // ((1 << bits) - 1)) if bits < 8 else samples
+
+
 def full_intensity(dtype: np.dtype) -> int:
     return 1 if dtype.kind == "f" else (1 << 8 * dtype.itemsize - (dtype.kind == "i")) - 1

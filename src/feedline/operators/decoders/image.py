@@ -30,9 +30,9 @@ class _Decoder(DecodeArguments):
 
     def decoded(self) -> Value:
         file = self.node.inputs[0]
-        header = header_of(self.node, self.output_type, self.adjust_orientation)
-        color = header.node.attributes
-        return derive(self.node, "decode_window", file, header, dtype=self.dtype, **color)
+        header = header_of(self.node, self.color_space, self.adjust_orientation)
+        form = {**header.node.attributes, "palette_indices": self.palette_indices}
+        return derive(self.node, "decode_window", file, header, dtype=self.dtype, **form)
 
 
 @register("decoders.image")

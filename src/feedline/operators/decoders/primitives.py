@@ -51,10 +51,26 @@ class ColorArguments(Operator):
 
 class DecodeArguments(ColorArguments):
     dtype: DataType = argument(DataType.UINT8, "The element type. Values span its whole range.")
+    palette_indices: bool = argument(
+        False, "For masks: give a palette's indices, or a grey image's values, with no scaling."
+    )
+
+    @property
+    def color_space(self) -> ImageType:
+        """The space whose number of channels the output has."""
+        return ImageType.GRAY if self.palette_indices else self.output_type
+
+    @property
+    def suits_jpeg_kernels(self) -> bool:
+        return not (self.palette_indices or self.output_type is ImageType.YCbCr)
 
     def decoded_type(self, file: TensorType, sides: str = "1..") -> TensorType:
         check_encoded(file.shape, file.dtype)
-        channels = _CHANNELS.get(self.output_type, "3")
+        if self.palette_indices and self.given("output_type") and self.output_type not in _CHANNELS:
+            raise ValueError(
+                f"'palette_indices' gives one channel, but 'output_type' is {self.output_type.name}"
+            )
+        channels = _CHANNELS.get(self.color_space, "3")
         return TensorType(self.dtype, PartialShape([sides, sides, channels]), "HWC")
 
 
@@ -89,9 +105,10 @@ class DecodeWindow(DecodeArguments, SampleOperator):
     def run(self, file: Sample, window: Sample) -> Sample:
         top, left, _ = map(int, window.array[:, plan.ORIGIN].tolist())
         height, width, _ = shape = plan.shape_of(window.array)
+        color = _COLOR_MODES[self.output_type]
         pixels = images.decode_image(
             _file_bytes(file),
-            color=_COLOR_MODES[self.output_type],
+            color=images.ColorMode.INDICES if self.palette_indices else color,
             dtype=self.dtype.numpy,
             adjust_orientation=self.adjust_orientation,
             region=(top, left, top + height, left + width),

@@ -4,12 +4,17 @@ import re
 import struct
 
 import cv2
+import numpy as np
 from PIL.BmpImagePlugin import BmpImageFile
 
 from feedline.formats.images.errors import truncated
 from feedline.formats.images.header import ColorMode, ImageHeader
 from feedline.formats.images.image_file import ImageFile
-from feedline.formats.images.libraries import decode_with_opencv, decode_with_pillow
+from feedline.formats.images.libraries import (
+    decode_with_opencv,
+    decode_with_pillow,
+    indices_with_pillow,
+)
 from feedline.formats.images.raster import Raster
 
 _FILE_HEADER_SIZE = 14
@@ -43,6 +48,7 @@ class BmpFile(ImageFile):
         # OpenCV leaves 16-bit white at 248, and version 4.10 garbles 4-bit run lengths.
         self._needs_pillow = bits == 16 or compression == _RUN_LENGTH_4
 
+        self._palette_start = header_end if bits <= 8 else None
         channels = 3
         if bits <= 8:
             palette = content[header_end : header_end + (colors or 1 << bits) * entry_size]
@@ -62,3 +68,13 @@ class BmpFile(ImageFile):
             return Raster(raster.samples[..., :1], "GRAY", raster.white) if is_gray else raster
         flags = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR, 4: cv2.IMREAD_UNCHANGED}
         return decode_with_opencv(self.format, self.content, flags[self.header.channels])
+
+    def decode_indices(self) -> np.ndarray:
+        start = self._palette_start
+        if start is None:
+            return super().decode_indices()
+        if self._pixels_end > len(self.content):
+            raise truncated(self.format)
+        # Pillow drops a palette of greys, so the first entry is made a colour.
+        content = self.content[:start] + b"\0\1" + self.content[start + 2 :]
+        return indices_with_pillow(self.format, content, BmpImageFile)

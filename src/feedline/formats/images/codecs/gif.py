@@ -3,12 +3,13 @@
 import re
 import struct
 
+import numpy as np
 from PIL.GifImagePlugin import GifImageFile
 
 from feedline.formats.images.errors import corrupt, truncated
 from feedline.formats.images.header import ColorMode, ImageHeader
 from feedline.formats.images.image_file import ImageFile
-from feedline.formats.images.libraries import decode_with_pillow
+from feedline.formats.images.libraries import decode_with_pillow, indices_with_pillow
 from feedline.formats.images.raster import Raster
 
 _EXTENSION, _FRAME, _TRAILER = b"!,;"
@@ -53,15 +54,21 @@ class GifFile(ImageFile):
         return ImageHeader(self.format, height, width, channels=3, orientation=1)
 
     def decode(self, color: ColorMode) -> Raster:
+        raster = decode_with_pillow(self.format, self._plain_content(), _StrictGif)
+        if raster.space == "GRAY":
+            return Raster(raster.samples.repeat(3, axis=2), "RGB", raster.white)
+        return raster
+
+    def decode_indices(self) -> np.ndarray:
+        return indices_with_pillow(self.format, self._plain_content(), _StrictGif)
+
+    def _plain_content(self) -> bytes:
         # Pillow applies its own pixel limit when it grows the canvas or prepares a disposal.
         content = bytearray(self.content)
         struct.pack_into("<HH", content, 6, self.header.width, self.header.height)
         for position in self._control_flag_positions:
             content[position] &= ~_DISPOSAL_BITS
-        raster = decode_with_pillow(self.format, bytes(content), _StrictGif)
-        if raster.space == "GRAY":
-            return Raster(raster.samples.repeat(3, axis=2), "RGB", raster.white)
-        return raster
+        return bytes(content)
 
     def _byte(self, position: int) -> int:
         return struct.unpack_from("B", self.content, position)[0]

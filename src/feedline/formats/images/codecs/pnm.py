@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from feedline.formats.images.errors import corrupt, truncated
 from feedline.formats.images.header import ColorMode, ImageHeader
 from feedline.formats.images.image_file import ImageFile
@@ -34,6 +36,12 @@ class PnmFile(ImageFile):
         raster = decode_with_opencv(self.format, self.content + b"\n")
         opencv_scaled_it = self._is_bitmap or (self._is_text and self._white <= 0xFF)
         return raster if opencv_scaled_it else raster._replace(white=self._white)
+
+    def decode_indices(self) -> np.ndarray:
+        self.require_one_channel(self.header.channels)
+        samples, _, white = self.decode(ColorMode.ANY)
+        # Where OpenCV scales, it rounds down.
+        return np.ceil(samples.astype(np.int64) * self._white / white).astype(samples.dtype)
 
     def _next_number(self) -> int:
         gap = _GAP.match(self.content, self._header_end)

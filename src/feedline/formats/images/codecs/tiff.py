@@ -1,19 +1,20 @@
-"""TIFF, first page: Pillow decodes it, except deep colour, which only OpenCV keeps.
+"""TIFF, first page: Pillow decodes it, except deep colour and some kinds of numbers.
 
 OpenCV is no use for 8 bits because it multiplies colours by alpha.
 """
 
 import re
 
+import numpy as np
 from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
-from feedline.formats.images.errors import truncated, unsupported
+from feedline.formats.images.errors import ImageError, truncated, unsupported
 from feedline.formats.images.header import ColorMode, ImageHeader
 from feedline.formats.images.image_file import ImageFile
 from feedline.formats.images.libraries import decode_with_opencv, decode_with_pillow
 from feedline.formats.images.orientation import directory_orientation
-from feedline.formats.images.raster import Raster
+from feedline.formats.images.raster import Raster, unstretched
 from feedline.formats.images.tiff_directory import SIGNATURES, Tag, TiffDirectory
 
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
@@ -51,7 +52,10 @@ class TiffFile(ImageFile):
         self._require_every_block()
         bits = self._tags.integer(Tag.BITS_PER_SAMPLE, default=1)
         changes = self._alpha_tag()
-        if bits <= 8:
+        kind = self._sample_kind(bits)
+        if bits == 64 and kind != _FLOAT:
+            raise ImageError("TIFF images with 64-bit integers are read only by 'palette_indices'")
+        if bits <= 8 and kind != _SIGNED:
             content = self._tags.rewritten(_KEPT_TAGS, changes)
             return decode_with_pillow(self.format, content, _UnlimitedTiff)
         if self._photometric == _RGB:
@@ -60,7 +64,21 @@ class TiffFile(ImageFile):
             return decode_with_opencv(self.format, self._tags.rewritten(_KEPT_TAGS, changes))
         if self.header.channels > 1:
             raise unsupported(self.format, f"several {bits}-bit channels other than RGB")
-        return self._decode_deep_gray(bits)
+        samples, space, white = self._decode_stored_gray(bits)
+        is_inverted = self._photometric == _WHITE_IS_ZERO
+        return Raster(white - samples if is_inverted else samples, space, white)
+
+    def decode_indices(self) -> np.ndarray:
+        self.require_one_channel(self._samples)
+        self._require_every_block()
+        bits = self._tags.integer(Tag.BITS_PER_SAMPLE, default=1)
+        return unstretched(self._decode_stored_gray(bits).samples, bits)
+
+    def _sample_kind(self, bits: int) -> int:
+        kind = self._tags.integer(Tag.SAMPLE_FORMAT, default=_UNSIGNED)
+        if kind == _FLOAT and bits < 32:
+            raise unsupported(self.format, f"{bits}-bit floats")
+        return kind
 
     def _require_every_block(self) -> None:
         tags = self._tags
@@ -78,14 +96,17 @@ class TiffFile(ImageFile):
             raise unsupported(self.format, f"{self._samples} samples per pixel")
         return {Tag.EXTRA_SAMPLES: _STRAIGHT_ALPHA} if extra == 1 else {}
 
-    def _decode_deep_gray(self, bits: int) -> Raster:
-        content = self._tags.rewritten(_KEPT_TAGS, {Tag.PHOTOMETRIC: _BLACK_IS_ZERO})
+    def _decode_stored_gray(self, bits: int) -> Raster:
+        content = self._tags.rewritten(
+            _KEPT_TAGS - {Tag.COLOR_MAP}, {Tag.PHOTOMETRIC: _BLACK_IS_ZERO}
+        )
+        kind, is_big_endian = self._sample_kind(bits), content.startswith(b"MM")
+        # Pillow lacks these types, or swaps their bytes when they are compressed.
+        if bits == 64 or (is_big_endian and (kind != _UNSIGNED or bits == 32)):
+            return decode_with_opencv(self.format, content)
         samples = decode_with_pillow(self.format, content, _UnlimitedTiff).samples
-        kind = self._tags.integer(Tag.SAMPLE_FORMAT, default=_UNSIGNED)
-        if kind == _UNSIGNED:
-            # Pillow holds every 32-bit integer as signed.
-            samples = samples.view(f"u{samples.itemsize}")
-        white = 1 if kind == _FLOAT else (1 << bits - (kind == _SIGNED)) - 1
-        if self._photometric == _WHITE_IS_ZERO:
-            samples = white - samples
-        return Raster(samples, "GRAY", white)
+        if kind == _FLOAT:
+            return Raster(samples, "GRAY", 1)
+        # Pillow holds every 32-bit integer as signed, and every 8-bit one as unsigned.
+        samples = samples.view(f"{'i' if kind == _SIGNED else 'u'}{samples.itemsize}")
+        return Raster(samples, "GRAY", (1 << bits - (kind == _SIGNED)) - 1)

@@ -41,9 +41,7 @@ class MixedDecodeStep(GpuStep):
         super().__init__(node)
         self._decoder = decoder = DecodeWindow(node)
         self._library = LibraryDecoder(decoder)
-        self._has_kernels = (
-            decoder.dtype is DataType.UINT8 and decoder.output_type is not ImageType.YCbCr
-        )
+        self._has_kernels = decoder.dtype is DataType.UINT8 and decoder.suits_jpeg_kernels
         if self._has_kernels:
             for each in _CPU_KERNELS:
                 each.load()
