@@ -201,3 +201,19 @@ def test_file_read_names_what_it_cannot_read(backend, web, tmp_path):
             1,
             backend=backend,
         )
+
+
+def test_an_outage_is_no_bad_sample_but_a_missing_object_is(web):
+    web.files["good"] = b"x"
+
+    def replacing(*names):
+        files = [f"{web.url}/{name}?signature=secret" for name in names]
+        return pipeline_of(lambda: fn.readers.file(files=files)[1], 2, on_error="replace")
+
+    with replacing("good", "lost") as pipeline:
+        assert pipeline.run()[0].as_array().tolist() == [[0], [0]]
+        assert [each.source for each in pipeline.bad_samples] == [f"{web.url}/lost?..."]
+    web.answer = lambda request: (503, {}, b"")
+    with replacing("good", "good") as pipeline, pytest.raises(PipelineError, match="503"):
+        pipeline.run()
+    assert pipeline.bad_samples == []

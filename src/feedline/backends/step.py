@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from feedline.formats import access
 from feedline.ir.errors import BadSample, BadSampleError, PipelineError, SampleError
 from feedline.ir.graph import Node
 from feedline.operators.base import Operator
@@ -97,7 +98,7 @@ def blame(node: Node, operands: Sequence[TensorList], error: Exception) -> Pipel
         blamed.__cause__ = None if expected else error
         return blamed
     names = filter(None, (batch._source_of(error.index) for batch in operands))
-    source = error.source or next(names, "")
+    source = access.shown(error.source or next(names, ""))
     message = node.origin.cite(f"{source or f'sample {error.index}'}: {error}")
     if error.is_mistake or not _blames_data(node):
         return PipelineError(message)

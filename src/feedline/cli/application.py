@@ -5,12 +5,14 @@ from typing import Annotated
 import typer
 
 from feedline import __version__
+from feedline.cli.check import check
 from feedline.cli.demo import demo
 from feedline.cli.index import index
 from feedline.cli.listing import list_files
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
+app.command()(check)
 app.command()(index)
 app.command("list")(list_files)
 

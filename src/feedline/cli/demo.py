@@ -5,14 +5,13 @@ import os
 import tempfile
 import time
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import numpy as np
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from feedline import PipelineError
+from feedline.cli.console import fail, progress_bar, say
 from feedline.cli.contact_sheet import is_contact_sheet, write_contact_sheet
 from feedline.cli.image_search import find_images
 from feedline.cli.landscapes import write_landscape
@@ -47,27 +46,27 @@ def demo(
         write_contact_sheet(denormalize(batch), output)
     except PipelineError as error:
         # The cited line of the recipe is of no use to someone who did not write it.
-        _fail(str(error).partition(_SOURCE_CITATION)[0])
+        fail(str(error).partition(_SOURCE_CITATION)[0])
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
-    _say(f"Contact sheet of one batch: {output.absolute()}")
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    say(f"Contact sheet of one batch: {output.absolute()}")
 
 
 def _check_output(path: Path) -> None:
     if path.suffix.lower() != ".png":
-        _fail(f"{path}: the contact sheet is a PNG, so --output must end in .png")
+        fail(f"{path}: the contact sheet is a PNG, so --output must end in .png")
     if not path.parent.is_dir():
-        _fail(f"{path.parent}: no such folder to write the contact sheet in")
+        fail(f"{path.parent}: no such folder to write the contact sheet in")
     if os.path.lexists(path) and not is_contact_sheet(path):
-        _fail(f"{path} exists and the demo did not make it; move it, or choose another --output")
+        fail(f"{path} exists and the demo did not make it; move it, or choose another --output")
 
 
 def _generate(folder: Path, count: int) -> list[Path]:
     files = [folder / f"landscape-{number}.jpg" for number in range(count)]
-    with _progress() as progress:
+    with progress_bar() as progress:
         for number in progress.track(range(count), description="Generating images"):
             write_landscape(files[number], seed=number)
-    _say(f"Images: {count} generated JPEGs. To use your own: feedline demo FOLDER")
+    say(f"Images: {count} generated JPEGs. To use your own: feedline demo FOLDER")
     return files
 
 
@@ -78,10 +77,10 @@ def _choose(folder: Path, limit: int, sheet: Path) -> list[Path]:
         if file.name != sheet.name or not is_contact_sheet(file)
     ]
     if not found:
-        _fail(f"{folder}: no images (.jpg, .png, .webp, ...) in this folder or below it")
+        fail(f"{folder}: no images (.jpg, .png, .webp, ...) in this folder or below it")
     count = min(limit, len(found))
     share = f"{count:,} (--limit) of " if count < len(found) else ""
-    _say(f"Images: {share}{len(found):,} in {folder}")
+    say(f"Images: {share}{len(found):,} in {folder}")
     return [found[number * len(found) // count] for number in range(count)]
 
 
@@ -91,10 +90,10 @@ def _measure(files: list[Path], epochs: int, threads: int | None) -> np.ndarray:
     batch_size = math.ceil(len(files) / steps)  # leaves the least padding
     names = list(map(str, files))
     with training_pipeline(names, batch_size=batch_size, num_threads=threads, seed=0) as pipeline:
-        _say(f"Recipe: decode, random crop, resize to {SIDE}x{SIDE}, mirror, normalize")
-        _say(f"Batch size: {batch_size}. Threads: {pipeline.num_threads}.")
+        say(f"Recipe: decode, random crop, resize to {SIDE}x{SIDE}, mirror, normalize")
+        say(f"Batch size: {batch_size}. Threads: {pipeline.num_threads}.")
         pipeline.build()  # compiles, so it comes before the clock starts
-        with _progress() as progress:
+        with progress_bar() as progress:
             task = progress.add_task(f"Running {epochs} epochs", total=epochs * steps)
             times = [time.perf_counter()]
             for step in range(epochs * steps):
@@ -105,21 +104,6 @@ def _measure(files: list[Path], epochs: int, threads: int | None) -> np.ndarray:
                 progress.advance(task)
     first = steps * batch_size / (times[steps] - times[0])
     later = steps * batch_size * (epochs - 1) / (times[-1] - times[steps])
-    _say(f"First epoch:  {first:7,.0f} images a second")
-    _say(f"Later epochs: {later:7,.0f} images a second")
+    say(f"First epoch:  {first:7,.0f} images a second")
+    say(f"Later epochs: {later:7,.0f} images a second")
     return first_batch
-
-
-def _progress() -> Progress:
-    console = Console(stderr=True)
-    return Progress(console=console, transient=True, disable=not console.is_terminal)
-
-
-def _say(text: str, err: bool = False) -> None:
-    """Print without markup. The text may hold file names that are not Unicode."""
-    typer.echo(typer.format_filename(text), err=err)
-
-
-def _fail(message: str) -> NoReturn:
-    _say(f"Error: {message}", err=True)
-    raise typer.Exit(1)

@@ -1,10 +1,11 @@
 """`feedline list`: save a folder's listing, so that jobs need not search a slow disk."""
 
 import os
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
+from feedline.cli.console import fail, say
 from feedline.formats import access
 from feedline.formats.file_list import read_file_list, write_file_list
 from feedline.formats.folders import Spellings, list_classes
@@ -45,12 +46,12 @@ def list_files(
         prefix = "" if relative or _absolute(os.path.dirname(output)) == root else root
         write_file_list(output, (prefix + name for name in names), labels)
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except (ValueError, ImportError) as error:
-        _fail(str(error))
+        fail(str(error))
     for warning in warnings:
-        _say(f"Warning: {warning}", err=True)
-    _say(f"Files: {len(names):,}. Classes: {len(set(labels)):,}. File list: {output}")
+        say(f"Warning: {warning}", err=True)
+    say(f"Files: {len(names):,}. Classes: {len(set(labels)):,}. File list: {output}")
 
 
 def _absolute(folder: str) -> str:
@@ -66,13 +67,4 @@ def _check_output(path: str) -> None:
     except FileNotFoundError:
         pass
     except ValueError:
-        _fail(f"{path} exists and is not a file list; move it, or choose another --output")
-
-
-def _say(text: str, err: bool = False) -> None:
-    typer.echo(typer.format_filename(text), err=err)
-
-
-def _fail(message: str) -> NoReturn:
-    _say(f"Error: {message}", err=True)
-    raise typer.Exit(1)
+        fail(f"{path} exists and is not a file list; move it, or choose another --output")

@@ -27,7 +27,11 @@ class SampleError(Exception):
         super().__init__(cause)
         self.index, self.source = int(index), source
         self.is_mistake = is_mistake
-        """Whether the graph is to blame, even in an operator that usually blames the data."""
+        """Whether the data is not to blame, even in an operator that usually blames it."""
+
+
+class Mistake(ValueError):
+    """From a reader's `sample`: the arguments are at fault, and not the sample."""
 
 
 class BadSample(NamedTuple):

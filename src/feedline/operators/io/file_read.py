@@ -10,7 +10,7 @@ from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Effect, Operator
 from feedline.operators.readers.paths import Paths
-from feedline.operators.readers.spans import Spans, fetch
+from feedline.operators.readers.spans import Spans, fetch, unreadable
 from feedline.operators.registry import register
 from feedline.storage.batch import Samples
 from feedline.storage.tensor_list import TensorList
@@ -54,8 +54,7 @@ class FileRead(Operator):
         try:
             return [np.frombuffer(bytearray(fetch(*spans.extent(slot))), np.uint8)]
         except OSError as error:
-            source = access.shown(spans.paths[slot])
-            raise SampleError(slot, error.strerror or str(error), source=source) from None
+            raise unreadable(slot, spans.paths[slot], error) from None
 
     def batch_of(self, spans: Spans, contents: Samples) -> TensorList:
         paths = spans.paths

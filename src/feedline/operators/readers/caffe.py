@@ -6,10 +6,11 @@ import numpy as np
 
 from feedline.formats.containers import caffe, databases, protobuf
 from feedline.ir.element_type import DataType
+from feedline.ir.errors import Mistake
 from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Sample
-from feedline.operators.readers.reader import Mistake, Reader
+from feedline.operators.readers.reader import Reader
 from feedline.operators.registry import register
 from feedline.operators.schema import REQUIRED, Strings, argument
 

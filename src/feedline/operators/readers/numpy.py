@@ -6,12 +6,13 @@ import numpy as np
 from feedline.formats import access, npy
 from feedline.formats.npy_listing import list_arrays, read_names
 from feedline.ir.element_type import DataType
+from feedline.ir.errors import Mistake
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Sample
 from feedline.operators.conversion import convert
 from feedline.operators.readers.numpy_region import Region
 from feedline.operators.readers.paths import Paths
-from feedline.operators.readers.reader import Mistake, Reader
+from feedline.operators.readers.reader import Reader
 from feedline.operators.readers.spans import Spans
 from feedline.operators.registry import register
 from feedline.operators.schema import Strings, argument

@@ -16,7 +16,7 @@ from feedline.operators.evaluation import as_batches
 from feedline.operators.random.draws import Seeded
 from feedline.operators.readers.order import Order, Translation, permute
 from feedline.operators.readers.sampler import Draws, check_sampler
-from feedline.operators.readers.spans import Spans, fetch
+from feedline.operators.readers.spans import Spans, fetch, unreadable
 from feedline.operators.schema import argument
 from feedline.storage.batch import Samples
 from feedline.storage.tensor_list import TensorList
@@ -120,8 +120,8 @@ class Reader(Seeded):
     ) -> list[np.ndarray]:
         try:
             return spans.read(slot, fetch)
-        except ValueError as error:
-            raise SampleError(slot, str(error), self.place_of(int(indices[slot]))) from None
+        except (ValueError, OSError) as error:
+            raise unreadable(slot, self.place_of(int(indices[slot])), error) from None
 
     def sample_in(
         self, indices: np.ndarray, slot: int, parts: Sequence[np.ndarray]
@@ -132,9 +132,7 @@ class Reader(Seeded):
         try:
             return one.sample(int(indices[slot]), parts)
         except (ValueError, OSError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-            place = self.place_of(int(indices[slot]))
-            raise SampleError(slot, cause, place, isinstance(error, Mistake)) from None
+            raise unreadable(slot, self.place_of(int(indices[slot])), error) from None
 
     def batch_of(self, indices: np.ndarray, parts: Sequence[Samples]) -> Sequence[TensorList]:
         try:
@@ -239,10 +237,6 @@ class Reader(Seeded):
             "pad_last_batch": order.pads,
             "stick_to_shard": not order.rotates,
         }
-
-
-class Mistake(ValueError):
-    """From `sample`: the arguments are at fault, so no other sample may take this one's place."""
 
 
 class _Names(Sequence[str]):

@@ -1,14 +1,19 @@
 """Where the bytes of a batch's samples lie, and the plain way to read them."""
 
+import errno
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from feedline.formats import access
+from feedline.ir.errors import Mistake, SampleError
 from feedline.operators.readers.paths import Paths
 
 WHOLE_FILE = -1
+
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_UNREACHED = (errno.EIO, errno.ETIMEDOUT)
 
 
 class Spans(NamedTuple):
@@ -32,12 +37,9 @@ class Spans(NamedTuple):
         return self.paths.full(sample), start, max((end for _, end in ranges), default=0) - start
 
     def read(self, sample: int, fetch: Callable[[str, int, int], bytes]) -> list[np.ndarray]:
-        """A sample's parts, from what `fetch` gives for its extent. A ValueError has the cause."""
+        """A sample's parts, from what `fetch` gives for its extent."""
         path, start, size = self.extent(sample)
-        try:
-            content = np.frombuffer(bytearray(fetch(path, start, size) if size else b""), np.uint8)
-        except OSError as error:
-            raise ValueError(error.strerror or error) from None
+        content = np.frombuffer(bytearray(fetch(path, start, size) if size else b""), np.uint8)
         if size == WHOLE_FILE:
             if not len(content):
                 raise ValueError("the file is empty")
@@ -50,3 +52,12 @@ class Spans(NamedTuple):
 
 def fetch(path: str, offset: int, size: int) -> bytes:
     return access.read_whole(path) if size == WHOLE_FILE else access.read_range(path, offset, size)
+
+
+def unreadable(slot: int, source: str, error: ValueError | OSError) -> SampleError:
+    """An outage is no bad sample: to replace what it hides would lose sound ones."""
+    if not isinstance(error, OSError):
+        return SampleError(slot, str(error), source, isinstance(error, Mistake))
+    is_outage = error.errno in _UNREACHED and access.is_remote(str(error.filename))
+    cause = error.strerror or str(error)
+    return SampleError(slot, cause, source, is_outage or error.errno in _EXHAUSTED)
