@@ -69,7 +69,7 @@ def test_every_backend_equals_the_plain_interpreter(seed, strings):
 @pytest.mark.parametrize("name", operators_to_try())
 def test_every_operator_is_exercised(name, strings):
     calls = []
-    for seed in range(SEEDS.start, SEEDS.start + 100):
+    for seed in range(SEEDS.start, SEEDS.start + 200):
         graph = RandomGraph(f"{name} {seed}", strings)
         for each in (name, None, name):
             check_growth(graph, each)

@@ -107,3 +107,15 @@ def test_mixed_types_need_a_dtype(tmp_path):
         run(fn.readers.numpy(file_root=tmp_path), batch_size=2)
     (output,) = run(fn.readers.numpy(file_root=tmp_path, dtype=types.FLOAT), batch_size=2)
     assert [x.tolist() for x in output.samples] == [[1], [2.5]]
+
+
+def test_complex_arrays_are_handed_on_or_reinterpreted_but_not_computed_with(tmp_path):
+    np.save(tmp_path / "a.npy", array := np.array([1 + 2j, -3j], ">c8"))
+    files = [str(tmp_path / "a.npy")]
+    read = fn.readers.numpy(files=files)
+    whole, pairs = run(read, fn.reinterpret(read, dtype=types.FLOAT, shape=[-1, 2]))
+    assert whole.samples[0].tolist() == array.tolist()
+    assert pairs.samples[0].tolist() == [[1, 2], [0, -3]]
+    for node in (read * 2, fn.readers.numpy(files=files, dtype=types.FLOAT)):
+        with pytest.raises(PipelineError, match="complex"):
+            run(node)

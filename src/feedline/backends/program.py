@@ -19,6 +19,8 @@ from feedline.storage.tensor_list import TensorList
 Recorder = Callable[[int, int, int], None]
 """Is told a step's number, and when a thread began and ended some of its work, in nanoseconds."""
 
+_GIVE_COMPLEX = {"readers.numpy", "readers.blended"}
+_TAKE_COMPLEX = {"keep", "make_contiguous", "reinterpret", "shapes"}
 _LEAST_SHARE = 2_000_000  # nanoseconds; a worker that joins a section takes the GIL twice
 
 
@@ -56,6 +58,7 @@ class Program:
             writes = range(first, first + len(node.types))
             run = on_own_samples(step) if has_branches else step.run
             run = _in_pinned_memory(run) if node in uploaded else run
+            run = _refusing_complex(run) if _may_get_complex(node) else run
             self._instructions.append(_Instruction(step, run, reads, writes, dying))
 
     @property
@@ -106,6 +109,20 @@ def _step_for(node: Node, backend: Backend) -> Step:
     if lowered(node) is None:
         return backend(node)
     return BodyStep(node, Graph.of(lowered(body_of(node).nodes[-1]) or ()), backend)
+
+
+def _may_get_complex(node: Node) -> bool:
+    makers = (value.node.op for value in node.operands if value.type.dtype is None)
+    return node.op not in _TAKE_COMPLEX and not _GIVE_COMPLEX.isdisjoint(makers)
+
+
+def _refusing_complex(run: Run) -> Run:
+    def guarded(context: Context, operands: Sequence[TensorList]) -> Any:
+        if any(len(batch) and batch.dtype.numpy.kind == "c" for batch in operands):
+            raise ValueError("takes no complex numbers; `reinterpret` them as pairs of floats")
+        return run(context, operands)
+
+    return guarded
 
 
 def _in_pinned_memory(run: Run) -> Run:

@@ -33,7 +33,9 @@ _MEDIA = (
         lambda data, pixels: images.decode_image(data, max_pixels=pixels),
     ),
     Medium(
-        (".npy",), lambda head: head.startswith(b"\x93NUMPY"), lambda data, _: npy.locate_array(data)
+        (".npy",),
+        lambda head: head.startswith(b"\x93NUMPY"),
+        lambda data, _: npy.locate_array(data),
     ),
 )
 

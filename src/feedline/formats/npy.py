@@ -14,7 +14,7 @@ LONGEST_HEADER = 4096
 
 _MAGIC = b"\x93NUMPY"
 _LENGTH_WIDTHS = {b"\x01": 2, b"\x02": 4, b"\x03": 4}  # by the format's major version
-_PLAIN_ELEMENT = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248])")
+_PLAIN_ELEMENT = re.compile(r"[<>|=]?(b1|[iu][1248]|f[248]|c8|c16)")
 _MAX_RANK = 31  # NumPy allows 32 axes, and the batch takes one
 
 
@@ -82,7 +82,7 @@ def _parsed(text: bytes) -> Header:
     except (ValueError, SyntaxError, TypeError, KeyError, MemoryError, RecursionError):
         raise ValueError("the .npy header is damaged") from None
     if not (isinstance(element, str) and _PLAIN_ELEMENT.fullmatch(element)):
-        raise ValueError(f"the array must hold real numbers or booleans, not {element!r}")
+        raise ValueError(f"the array must hold numbers or booleans, not {element!r}")
     if len(shape) > _MAX_RANK or not all(type(x) is int and 0 <= x < 2**31 for x in shape):
         raise ValueError(f"the .npy header has the shape {shape}")
     return Header(np.dtype(element), shape, bool(order))

@@ -56,7 +56,7 @@ def _on_numbers(function: Callable[..., Any], reflected: bool = False) -> Callab
     return method
 
 
-for _dtype in list(DataType)[1:]:
+for _dtype in (each for each in DataType if each.value >= 0):
     setattr(ScalarConstant, _dtype.numpy.name, _retyping(_dtype))
 for _name in f"{_BINARY} {_COMPARISONS} neg pos abs".split():
     setattr(ScalarConstant, f"__{_name}__", _on_numbers(getattr(operator, f"__{_name}__")))

@@ -22,6 +22,9 @@ class DataType(enum.Enum):
     FLOAT = 9
     FLOAT64 = 10
     BOOL = 11
+    # DALI has none. Complex arrays can be read and handed on, but not computed with.
+    COMPLEX64 = -64
+    COMPLEX128 = -128
     # A tensor of enumerations holds their numbers, so these are other names for INT32.
     DATA_TYPE = IMAGE_TYPE = INTERP_TYPE = INT32
 

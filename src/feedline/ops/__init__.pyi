@@ -123,6 +123,55 @@ class BrightnessContrast:
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+class Caffe2Reader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        path: str | PathLike[str] | Sequence[Any] | None = ...,
+        image_available: bool | int | None = ...,
+        label_type: int | None = ...,
+        num_labels: int | None = ...,
+        additional_inputs: int | None = ...,
+        bbox: bool | int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+class CaffeReader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        path: str | PathLike[str] | Sequence[Any] | None = ...,
+        image_available: bool | int | None = ...,
+        label_available: bool | int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
 class Cast:
     def __init__(
         self,
@@ -174,6 +223,43 @@ class Clahe:
         **hints: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class COCOReader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        file_root: str | PathLike[str] | None = ...,
+        annotations_file: str | PathLike[str] | None = ...,
+        images: str | PathLike[str] | Sequence[Any] | None = ...,
+        ltrb: bool | int | None = ...,
+        ratio: bool | int | None = ...,
+        size_threshold: float | None = ...,
+        skip_empty: bool | int | None = ...,
+        include_iscrowd: bool | int | None = ...,
+        avoid_class_remapping: bool | int | None = ...,
+        polygon_masks: bool | int | None = ...,
+        masks: bool | int | None = ...,
+        pixelwise_masks: bool | int | None = ...,
+        image_ids: bool | int | None = ...,
+        keypoints: bool | int | None = ...,
+        preprocessed_annotations: str | PathLike[str] | None = ...,
+        save_preprocessed_annotations: bool | int | None = ...,
+        save_preprocessed_annotations_dir: str | PathLike[str] | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
 class CoinFlip:
     def __init__(
@@ -366,6 +452,7 @@ class decoders:
             output_type: types.DALIImageType | None = ...,
             adjust_orientation: bool | int | None = ...,
             dtype: types.DALIDataType | None = ...,
+            palette_indices: bool | int | None = ...,
             device: str | None = ...,
             name: str | None = ...,
             preserve: bool = ...,
@@ -388,6 +475,7 @@ class decoders:
             output_type: types.DALIImageType | None = ...,
             adjust_orientation: bool | int | None = ...,
             dtype: types.DALIDataType | None = ...,
+            palette_indices: bool | int | None = ...,
             device: str | None = ...,
             name: str | None = ...,
             preserve: bool = ...,
@@ -406,6 +494,7 @@ class decoders:
             output_type: types.DALIImageType | None = ...,
             adjust_orientation: bool | int | None = ...,
             dtype: types.DALIDataType | None = ...,
+            palette_indices: bool | int | None = ...,
             device: str | None = ...,
             name: str | None = ...,
             preserve: bool = ...,
@@ -430,6 +519,7 @@ class decoders:
             output_type: types.DALIImageType | None = ...,
             adjust_orientation: bool | int | None = ...,
             dtype: types.DALIDataType | None = ...,
+            palette_indices: bool | int | None = ...,
             device: str | None = ...,
             name: str | None = ...,
             preserve: bool = ...,
@@ -558,6 +648,7 @@ class experimental:
                 output_type: types.DALIImageType | None = ...,
                 adjust_orientation: bool | int | None = ...,
                 dtype: types.DALIDataType | None = ...,
+                palette_indices: bool | int | None = ...,
                 device: str | None = ...,
                 name: str | None = ...,
                 preserve: bool = ...,
@@ -580,6 +671,7 @@ class experimental:
                 output_type: types.DALIImageType | None = ...,
                 adjust_orientation: bool | int | None = ...,
                 dtype: types.DALIDataType | None = ...,
+                palette_indices: bool | int | None = ...,
                 device: str | None = ...,
                 name: str | None = ...,
                 preserve: bool = ...,
@@ -598,6 +690,7 @@ class experimental:
                 output_type: types.DALIImageType | None = ...,
                 adjust_orientation: bool | int | None = ...,
                 dtype: types.DALIDataType | None = ...,
+                palette_indices: bool | int | None = ...,
                 device: str | None = ...,
                 name: str | None = ...,
                 preserve: bool = ...,
@@ -622,6 +715,7 @@ class experimental:
                 output_type: types.DALIImageType | None = ...,
                 adjust_orientation: bool | int | None = ...,
                 dtype: types.DALIDataType | None = ...,
+                palette_indices: bool | int | None = ...,
                 device: str | None = ...,
                 name: str | None = ...,
                 preserve: bool = ...,
@@ -866,13 +960,15 @@ class FileReader:
         random_shuffle: bool | int | None = ...,
         shuffle_after_epoch: bool | int | None = ...,
         shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
         file_root: str | PathLike[str] | None = ...,
         file_list: str | PathLike[str] | None = ...,
         files: str | PathLike[str] | Sequence[Any] | None = ...,
-        labels: int | Sequence[int] | None = ...,
+        labels: Any = ...,
         file_filters: str | PathLike[str] | Sequence[Any] | None = ...,
         dir_filters: str | PathLike[str] | Sequence[Any] | None = ...,
         case_sensitive_filter: bool | int | None = ...,
+        recursive: bool | int | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
@@ -1010,6 +1106,7 @@ class ImageDecoder:
         output_type: types.DALIImageType | None = ...,
         adjust_orientation: bool | int | None = ...,
         dtype: types.DALIDataType | None = ...,
+        palette_indices: bool | int | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
@@ -1032,6 +1129,7 @@ class ImageDecoderCrop:
         output_type: types.DALIImageType | None = ...,
         adjust_orientation: bool | int | None = ...,
         dtype: types.DALIDataType | None = ...,
+        palette_indices: bool | int | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
@@ -1050,6 +1148,7 @@ class ImageDecoderRandomCrop:
         output_type: types.DALIImageType | None = ...,
         adjust_orientation: bool | int | None = ...,
         dtype: types.DALIDataType | None = ...,
+        palette_indices: bool | int | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
@@ -1074,12 +1173,26 @@ class ImageDecoderSlice:
         output_type: types.DALIImageType | None = ...,
         adjust_orientation: bool | int | None = ...,
         dtype: types.DALIDataType | None = ...,
+        palette_indices: bool | int | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
         **hints: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class io:
+    class file:
+        class Read:
+            def __init__(
+                self,
+                *,
+                device: str | None = ...,
+                name: str | None = ...,
+                preserve: bool = ...,
+                **hints: Any,
+            ) -> None: ...
+            def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
 class Jitter:
     def __init__(
@@ -1160,6 +1273,28 @@ class MultiPaste:
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+class MXNetReader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        path: str | PathLike[str] | Sequence[Any] | None = ...,
+        index_path: str | PathLike[str] | Sequence[Any] | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
 class noise:
     class Gaussian:
         def __init__(
@@ -1234,6 +1369,40 @@ class Normalize:
         epsilon: float | None = ...,
         scale: float | None = ...,
         shift: float | None = ...,
+        dtype: types.DALIDataType | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class NumpyReader:
+    def __init__(
+        self,
+        *,
+        roi_start: int | Sequence[int] | DataNode | None = ...,
+        rel_roi_start: float | Sequence[float] | DataNode | None = ...,
+        roi_end: int | Sequence[int] | DataNode | None = ...,
+        rel_roi_end: float | Sequence[float] | DataNode | None = ...,
+        roi_shape: int | Sequence[int] | DataNode | None = ...,
+        rel_roi_shape: float | Sequence[float] | DataNode | None = ...,
+        roi_axes: int | Sequence[int] | None = ...,
+        out_of_bounds_policy: str | PathLike[str] | None = ...,
+        fill_value: float | None = ...,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        file_root: str | PathLike[str] | None = ...,
+        file_list: str | PathLike[str] | None = ...,
+        files: str | PathLike[str] | Sequence[Any] | None = ...,
+        file_filter: str | PathLike[str] | None = ...,
         dtype: types.DALIDataType | None = ...,
         device: str | None = ...,
         name: str | None = ...,
@@ -1498,6 +1667,114 @@ class RandomResizedCrop:
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
 class readers:
+    class Blend:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            weights: float | Sequence[float] | None = ...,
+            epoch_size: int | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class Caffe:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            path: str | PathLike[str] | Sequence[Any] | None = ...,
+            image_available: bool | int | None = ...,
+            label_available: bool | int | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class Caffe2:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            path: str | PathLike[str] | Sequence[Any] | None = ...,
+            image_available: bool | int | None = ...,
+            label_type: int | None = ...,
+            num_labels: int | None = ...,
+            additional_inputs: int | None = ...,
+            bbox: bool | int | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class COCO:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            file_root: str | PathLike[str] | None = ...,
+            annotations_file: str | PathLike[str] | None = ...,
+            images: str | PathLike[str] | Sequence[Any] | None = ...,
+            ltrb: bool | int | None = ...,
+            ratio: bool | int | None = ...,
+            size_threshold: float | None = ...,
+            skip_empty: bool | int | None = ...,
+            include_iscrowd: bool | int | None = ...,
+            avoid_class_remapping: bool | int | None = ...,
+            polygon_masks: bool | int | None = ...,
+            masks: bool | int | None = ...,
+            pixelwise_masks: bool | int | None = ...,
+            image_ids: bool | int | None = ...,
+            keypoints: bool | int | None = ...,
+            preprocessed_annotations: str | PathLike[str] | None = ...,
+            save_preprocessed_annotations: bool | int | None = ...,
+            save_preprocessed_annotations_dir: str | PathLike[str] | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
     class File:
         def __init__(
             self,
@@ -1510,13 +1787,120 @@ class readers:
             random_shuffle: bool | int | None = ...,
             shuffle_after_epoch: bool | int | None = ...,
             shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
             file_root: str | PathLike[str] | None = ...,
             file_list: str | PathLike[str] | None = ...,
             files: str | PathLike[str] | Sequence[Any] | None = ...,
-            labels: int | Sequence[int] | None = ...,
+            labels: Any = ...,
             file_filters: str | PathLike[str] | Sequence[Any] | None = ...,
             dir_filters: str | PathLike[str] | Sequence[Any] | None = ...,
             case_sensitive_filter: bool | int | None = ...,
+            recursive: bool | int | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class MXNet:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            path: str | PathLike[str] | Sequence[Any] | None = ...,
+            index_path: str | PathLike[str] | Sequence[Any] | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class Numpy:
+        def __init__(
+            self,
+            *,
+            roi_start: int | Sequence[int] | DataNode | None = ...,
+            rel_roi_start: float | Sequence[float] | DataNode | None = ...,
+            roi_end: int | Sequence[int] | DataNode | None = ...,
+            rel_roi_end: float | Sequence[float] | DataNode | None = ...,
+            roi_shape: int | Sequence[int] | DataNode | None = ...,
+            rel_roi_shape: float | Sequence[float] | DataNode | None = ...,
+            roi_axes: int | Sequence[int] | None = ...,
+            out_of_bounds_policy: str | PathLike[str] | None = ...,
+            fill_value: float | None = ...,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            file_root: str | PathLike[str] | None = ...,
+            file_list: str | PathLike[str] | None = ...,
+            files: str | PathLike[str] | Sequence[Any] | None = ...,
+            file_filter: str | PathLike[str] | None = ...,
+            dtype: types.DALIDataType | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+    class TFRecord:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            path: str | PathLike[str] | Sequence[Any] | None = ...,
+            index_path: str | PathLike[str] | Sequence[Any] | None = ...,
+            features: Any = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class Webdataset:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            paths: str | PathLike[str] | Sequence[Any] | None = ...,
+            ext: str | PathLike[str] | Sequence[Any] | None = ...,
+            index_paths: str | PathLike[str] | Sequence[Any] | None = ...,
+            case_sensitive_extensions: bool | int | None = ...,
+            dtypes: types.DALIDataType | Sequence[types.DALIDataType] | None = ...,
+            missing_component_behavior: str | PathLike[str] | None = ...,
             device: str | None = ...,
             name: str | None = ...,
             preserve: bool = ...,
@@ -1965,6 +2349,29 @@ class TensorResize:
         **hints: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class TFRecordReader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        path: str | PathLike[str] | Sequence[Any] | None = ...,
+        index_path: str | PathLike[str] | Sequence[Any] | None = ...,
+        features: Any = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
 class TransformTranslation:
     def __init__(

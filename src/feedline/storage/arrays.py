@@ -23,7 +23,8 @@ def host_array(data: Any) -> np.ndarray:
     only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
     array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    DataType.of(array.dtype)
+    if DataType.of(array.dtype).value < 0:
+        raise TypeError(f"tensors hold real numbers or booleans, not {array.dtype}")
     return array
 
 

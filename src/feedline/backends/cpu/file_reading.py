@@ -95,7 +95,7 @@ class LocalFiles:
         buffer = pool.empty((capacity,), BYTE)
         counter, used = np.zeros(1, np.int64), np.zeros(1, np.int64)
         offsets, addresses, sizes = np.empty((3, *spans.sizes.shape), np.int64)
-        places = map(np.ascontiguousarray, (spans.offsets, spans.sizes))
+        places = np.ascontiguousarray(spans.offsets), np.ascontiguousarray(spans.sizes)
         arguments = (counter, paths.text, paths.starts, *places, buffer, used)
         yield Section(lambda _: read_files(*arguments, offsets, addresses, sizes), count)
         self._bytes_per_sample = max(int(used[0]) / count, self._bytes_per_sample * _FORGETTING)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from feedline.formats.npy import locate_array, stored_array
+from feedline.formats.npy import Header, locate_array, stored_array
 from feedline.ir.element_type import DataType
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.base import Sample, SampleOperator
@@ -25,10 +25,17 @@ class NumpyDecoder(SampleOperator):
 
     def run(self, file: Sample) -> Sample:
         content = bytes_of(file)
-        header, start = locate_array(content)
+        header, start = locate_real_array(content)
         stored = stored_array(header, content[start:])
         element = self.dtype.numpy if self.dtype else stored.dtype.newbyteorder("=")
         return Sample(convert(stored, self.output(stored.shape, element)))
+
+
+def locate_real_array(content: np.ndarray) -> tuple[Header, int]:
+    header, start = locate_array(content)
+    if header.dtype.kind == "c":
+        raise ValueError("needs real numbers or booleans; only `readers.numpy` takes complex ones")
+    return header, start
 
 
 def require_bytes(file: TensorType) -> None:

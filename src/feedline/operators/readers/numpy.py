@@ -25,7 +25,7 @@ class NumpyReader(Reader, Region):
     The files are named by `files` or `file_list`, or found in `file_root` and the folders in it.
     """
 
-    devices = ("cpu", "gpu")  # type: ignore[assignment]
+    devices = ("cpu", "gpu")
     hints = Reader.hints | {"cache_header_information", "register_buffers", "use_o_direct"}
     locations = ("file_root", "file_list", "files", "file_filter")
 
@@ -90,6 +90,8 @@ class NumpyReader(Reader, Region):
         return [Sample(convert(stored, self.context.resources.pool.empty(stored.shape, element)))]
 
     def _element(self, header: npy.Header) -> np.dtype:
+        if self.dtype and header.dtype.kind == "c":
+            raise Mistake("the array is complex, so a 'dtype' would drop its imaginary part")
         return self.dtype.numpy if self.dtype else header.dtype.newbyteorder("=")
 
     def _read_region(self, path: str) -> np.ndarray:

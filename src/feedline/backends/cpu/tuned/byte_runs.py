@@ -18,7 +18,7 @@ from feedline.native.jit import Int64s, Int64Table, kernel
 from feedline.native.memory import array_at, claim, copy_bytes
 from feedline.operators.base import is_sequence
 from feedline.operators.context import Context
-from feedline.operators.decoders.numpy import locate_array
+from feedline.operators.decoders.numpy import locate_real_array
 from feedline.operators.evaluation import require_type
 from feedline.operators.registry import operator_of
 from feedline.operators.sampling import plan
@@ -199,7 +199,7 @@ def _located(files: Iterable[np.ndarray]) -> Iterator[tuple[Any, int]]:
     known, start = None, 0
     for file in files:
         if (len(file), file[:start].tobytes()) != known:
-            header, start = locate_array(file)
+            header, start = locate_real_array(file)
             known = len(file), file[:start].tobytes()
         yield header, start
 
