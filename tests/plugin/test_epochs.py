@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from small_pipelines import epoch, joined, numbered, numbers, run
+from small_pipelines import epoch, joined, numbered, numbers, pipeline_of, run
 
+from feedline import fn
 from feedline.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
 
 FILL, DROP, PARTIAL = LastBatchPolicy
@@ -152,3 +153,15 @@ def test_next_stays_at_the_end_until_a_reset():
 def test_a_size_of_the_users_own_cuts_the_endless_stream():
     iterator = loader(numbered(10), size=6)
     assert [joined(epoch(iterator)) for _ in range(2)] == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 0, 1]]
+
+
+@pytest.mark.parametrize("shard", [0, 1])
+def test_a_reader_of_another_size_goes_on_unbroken_beside_unequal_shards(shard):
+    def define():
+        main = fn.readers.file(files=[__file__] * 7, shard_id=shard, num_shards=2, name="reader")
+        return fn.readers.file(files=[__file__] * 99)[1], main[1]
+
+    iterator = DALIGenericIterator(
+        pipeline_of(define, 2), ["x", "y"], -1, "reader", last_batch_policy=LastBatchPolicy.PARTIAL
+    )
+    assert joined(joined(epoch(iterator) for _ in range(4))) == list(range(14))

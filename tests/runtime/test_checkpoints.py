@@ -293,3 +293,57 @@ def test_a_job_that_is_killed_at_random_steps_gets_the_undisturbed_sequence(tmp_
     got += job("killed", 2)
     assert all(each == expected[each[0]] for each in got)
     assert {step for step, _ in got} == set(range(400))
+
+
+@pytest.mark.parametrize("steps", range(1, 7))
+def test_a_source_resumes_while_the_next_epoch_is_prefetched(steps):
+    def source(info):
+        if info.idx_in_epoch == 12:
+            raise StopIteration
+        return np.array(100 * info.epoch_idx + info.idx_in_epoch)
+
+    def iterator(**options):
+        pipeline = pipeline_of(lambda: fn.external_source(source, batch=False), 2, **options)
+        return DALIGenericIterator(pipeline, ["x"], size=12)
+
+    taken(first := iterator(prefetch_queue_depth=4), steps)
+    second = iterator(checkpoint=first.checkpoints()[0])
+    assert joined(epoch(second)) == list(range(2 * steps, 12) or range(100, 112))
+
+
+def test_loading_other_seeds_keeps_what_a_generator_has_given():
+    def iterator():
+        counter = (np.full(1, float(x)) for x in range(99))
+        noise = fn.random.uniform(range=[0.0, 0.5])
+        return DALIGenericIterator(pipeline_of(lambda: fn.external_source(counter) + noise), ["x"])
+
+    first, second = iterator(), iterator()
+    second.load_state_dict(first.state_dict())
+    assert taken(second, 5) == taken(first, 5)
+
+
+def test_another_process_keeps_its_own_draws_and_its_order_of_a_whole_dataset(monkeypatch):
+    taken(first := loader(noisy(seed=0)), 1)
+    saved, expected = first.checkpoints()[0], epoch(loader(noisy(seed=1)))[1:]
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert epoch(loader(noisy(seed=1, checkpoint=saved))) == expected
+
+
+def test_one_refused_checkpoint_moves_no_pipeline():
+    def iterator(*counts):
+        return loader([noisy(count, seed=0) for count in counts])
+
+    saved, both = iterator(11, 12), iterator(11, 11)
+    taken(saved, 2)
+    with pytest.raises(PipelineError, match="another dataset"):
+        both.load_state_dict(saved.state_dict())
+    assert epoch(both) == epoch(iterator(11, 11))
+
+
+def test_a_weighted_sampler_resumes_on_more_shards():
+    reader = {"sampler": torch.utils.data.WeightedRandomSampler([1] * 40, 40, replacement=False)}
+    (before,) = ranks(40, 1, 4, reader=reader)
+    seen = joined(taken(before, 3))
+    after = ranks(40, 2, 4, reader=reader, checkpoint=before.checkpoints()[0])
+    assert sorted(map(int, seen + joined(joined(map(epoch, after))))) == list(range(40))

@@ -12,6 +12,7 @@ from feedline.backends.step import GPU_GATE, Backend, Crew, Section, Step, Work,
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.base import citing
 from feedline.operators.context import Context
+from feedline.operators.readers.reader import Reader
 from feedline.operators.registry import lowered
 from feedline.operators.structure.fused import body_of
 from feedline.storage.tensor_list import TensorList
@@ -64,6 +65,11 @@ class Program:
     @property
     def steps(self) -> list[Step]:
         return [instruction.step for instruction in self._instructions]
+
+    @property
+    def readers(self) -> dict[str, Reader]:
+        operators = {str(step.node.name): step.operator for step in self.steps}
+        return {name: each for name, each in operators.items() if isinstance(each, Reader)}
 
     def run(
         self, context: Context, inputs: Sequence[TensorList], record: Recorder

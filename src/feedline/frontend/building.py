@@ -44,12 +44,7 @@ def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Execu
         raise ArgumentError(Origin.here("Pipeline").cite("the argument 'batch_size' is required"))
     processes.start(graph, settings)
     gpu = _open_gpu(graph, settings)
-    if gpu is None:
-        program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
-    else:
-        from feedline.backends.cuda.selection import has_kernel, step_for
-
-        program = Program(transform(graph, settings.optimizes, has_kernel), step_for)
+    program = compiled(graph, settings, gpu)
     resources = Resources(
         settings.batch_size,
         max_image_pixels=settings.max_image_pixels,
@@ -62,11 +57,21 @@ def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Execu
         executor = Executor(program, resources, threads, cpu_size + gpu_size, gpu_size, pulled)
     else:
         executor = Executor(program, resources, threads, max(cpu_size, gpu_size), None, pulled)
-    if settings.enable_checkpointing:
-        share_orders(executor.readers.values())
     if settings.on_error == "replace":
         executor.bad_samples = BadSamples(settings.max_bad_samples)
     return executor
+
+
+def compiled(graph: Graph, settings: Settings, gpu: Gpu | None) -> Program:
+    if gpu is None:
+        program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
+    else:
+        from feedline.backends.cuda.selection import has_kernel, step_for
+
+        program = Program(transform(graph, settings.optimizes, has_kernel), step_for)
+    if settings.enable_checkpointing:
+        share_orders(program.readers.values())
+    return program
 
 
 def _open_gpu(graph: Graph, settings: Settings) -> Gpu | None:

@@ -165,7 +165,7 @@ class Pipeline(SettingAttributes):
         executor = building.start(graph, self._pipeline_settings, self.__processes)
         try:
             if checkpoint:
-                positions.resume(executor, checkpoint)
+                positions.resumption(executor, checkpoint)()
         except BaseException:
             executor.close()
             raise
@@ -398,23 +398,27 @@ class Pipeline(SettingAttributes):
             raise stored.refusal("it is not what a pipeline's `state_dict` gives")
         if self.__executor and self.__executor.is_followed:
             raise stored.refusal("an iterator runs this pipeline, so load the iterator's state")
-        Pipeline._restore(self, stored.parse(state["checkpoint"]))
+        Pipeline._resumption(self, stored.parse(state["checkpoint"]))()
 
     def _position(self) -> stored.Checkpoint:
         return positions.checkpoint_of(self.__executor or self.__started(), self.__analysed_graph())
 
-    def _restore(self, checkpoint: stored.Checkpoint) -> None:
-        with self.__building:
-            graph, running = graph_to_resume(self.__analysed_graph(), checkpoint), self.__executor
-            if running is None:
-                self.__analysed, self.__checkpoint = graph, checkpoint
-            elif graph is self.__analysed:
-                positions.resume(running, checkpoint)
-            else:  # seeds are compiled into the steps
-                running.check_usable()
-                positions.require_same_data(running, checkpoint)
-                self.__executor, self.__analysed = self.__start(graph, checkpoint), graph
-                running.close()
+    def _resumption(self, checkpoint: stored.Checkpoint) -> Callable[[], None]:
+        """Refuse a checkpoint, or return what restores it."""
+        graph, running = graph_to_resume(self.__analysed_graph(), checkpoint), self.__executor
+        program = move = None
+        if running:
+            running.check_usable()
+            if graph is not self.__analysed:  # seeds are compiled into the steps
+                program = building.compiled(graph, self._pipeline_settings, running.resources.gpu)
+            move = positions.resumption(running, checkpoint, program)
+
+        def restore() -> None:
+            if move:
+                move()
+            self.__analysed, self.__checkpoint = graph, checkpoint
+
+        return restore
 
     @property
     def num_outputs(self) -> int:

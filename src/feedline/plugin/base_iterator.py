@@ -11,7 +11,7 @@ from feedline.ir.errors import ArgumentError, Origin
 from feedline.operators.readers.order import Order
 from feedline.pipeline import Pipeline
 from feedline.runtime.checkpoints import format as stored
-from feedline.runtime.checkpoints.positions import resume
+from feedline.runtime.checkpoints.positions import resumption
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
 from feedline.storage.tensor_list import TensorList
 
@@ -116,11 +116,9 @@ class _BaseIterator:
         if not isinstance(state, Mapping) or not state.get("checkpoints"):
             raise stored.refusal("it is not what an iterator's `state_dict` gives")
         saved = list(map(stored.parse, state["checkpoints"]))
-        try:
-            for number, pipeline in enumerate(self._pipes):
-                Pipeline._restore(pipeline, saved[min(number, len(saved) - 1)])
-        finally:
-            self.__executors = [Pipeline._executor(pipeline) for pipeline in self._pipes]
+        saved += saved[-1:] * (len(self._pipes) - len(saved))
+        for restore in list(map(Pipeline._resumption, self._pipes, saved)):
+            restore()
         self.__follow()
 
     def __follow(self) -> None:
@@ -133,7 +131,7 @@ class _BaseIterator:
         ):
             epochs.append(executor.follow(schedule, self._last_batch_policy))
             if each:
-                resume(executor, each.checkpoint)
+                resumption(executor, each.checkpoint)()
         if not (first := self.__executors[0].resumed):
             return _BaseIterator.set_epoch(self, max(epochs))
         self.__epoch, self.__ended = first.checkpoint.epoch, first.checkpoint.ended

@@ -1,7 +1,7 @@
 """How an epoch is cut into batches, so that every rank takes the same number of steps."""
 
 import enum
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from feedline.operators.context import Dataset, Tick
 from feedline.operators.readers.order import Order
@@ -66,10 +66,16 @@ class Epochs:
 
     def tick(self, epoch: int, step: int) -> Tick:
         start, size = self._span(epoch, step)
-        partial = self.policy is LastBatchPolicy.PARTIAL
-        whole = replace(self.shards, rest=None) if self.shards.rest else self.shards
-        epoch_length = len(whole.shard(0)) if partial else self.steps * self.batch_size
-        return Tick(epoch, step, size, epoch * epoch_length + start, self.dataset, start)
+        return Tick(epoch, step, size, self._samples_before(epoch) + start, self.dataset, start)
+
+    def _samples_before(self, epoch: int) -> int:
+        if self.policy is not LastBatchPolicy.PARTIAL:
+            return epoch * self.steps * self.batch_size
+        size, number, count = self.shards.size, self.shards.shard_id, self.shards.shard_count
+        first = size * number // count
+        if self.shards.rotates:
+            return size * (number + epoch) // count - first
+        return epoch * (size * (number + 1) // count - first)
 
     def _span(self, epoch: int, step: int) -> tuple[int, int]:
         if self.policy is not LastBatchPolicy.PARTIAL:

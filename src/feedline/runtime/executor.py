@@ -9,12 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from feedline.backends.program import Program
+from feedline.backends.step import Step
 from feedline.ir.errors import BadSample, PipelineError
 from feedline.operators.base import citing
 from feedline.operators.context import Context, Resources, Tick
 from feedline.operators.readers.external_source import ExternalSource
 from feedline.operators.readers.order import Order
-from feedline.operators.readers.reader import Reader
 from feedline.runtime.bad_samples import BadSamples, Iteration, with_stand_ins
 from feedline.runtime.checkpoints.format import Checkpoint
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
@@ -72,10 +72,9 @@ class Executor:
         pulled: Callable[[ExternalSource, Resources], Source] = PulledSource,
     ) -> None:
         """Of the `depth` iterations in flight, the first `gpu_depth` may enter the GPU stage."""
-        self.program, self.resources = program, resources
+        self.resources = resources
         self.depth, self._gpu_depth = depth, gpu_depth
         operators = {str(step.node.name): step.operator for step in program.steps}
-        self.readers = {name: each for name, each in operators.items() if isinstance(each, Reader)}
         self.sources: dict[str, Source] = {
             name: (FedSource if each.source is None else pulled)(each, resources)
             for name, each in operators.items()
@@ -87,12 +86,8 @@ class Executor:
         self.resumed: Resumed | None = None
         """What it was sent to, until it moves on."""
         self.is_followed = False
-        self._iteration: Iteration = (
-            functools.partial(run_with_gpu, program, gpu=resources.gpu, meter=self.meter)
-            if resources.gpu
-            else functools.partial(program.run, inputs=(), record=self.meter.record)
-        )
-        self._sampled = [reader for reader in self.readers.values() if reader.draws]
+        self._steps: list[Step] = []
+        self.install(program)
         self._epochs: Epochs | None = None
         self._policy: LastBatchPolicy | None = None
         self._place = _Place(Tick(size=resources.batch_size), 0)  # the consumer's next batch
@@ -103,7 +98,20 @@ class Executor:
         in_order = any(step.operator and step.operator.in_order for step in program.steps)
         waits = resources.gpu or any(step.waits for step in program.steps)
         self.workers = Workers(threads, in_order, min(depth, _MOST_WAITERS) if waits else 0)
-        self._release = weakref.finalize(self, _release, self.workers, program, resources)
+        self._release = weakref.finalize(self, _release, self.workers, self._steps, resources)
+
+    def install(self, program: Program) -> None:
+        """Run this program from now on. One that follows another may differ only in its seeds."""
+        self.program, self.readers, gpu = program, program.readers, self.resources.gpu
+        self._sampled = [reader for reader in self.readers.values() if reader.draws]
+        self._iteration: Iteration = (
+            functools.partial(run_with_gpu, program, gpu=gpu, meter=self.meter)
+            if gpu
+            else functools.partial(program.run, inputs=(), record=self.meter.record)
+        )
+        replaced, self._steps[:] = self._steps[:], program.steps
+        for step in replaced:
+            step.close()
 
     @property
     def is_idle(self) -> bool:
@@ -271,7 +279,7 @@ class Executor:
             if self._epochs is not None and tick.step == 0 and may_retry:
                 # The last epoch took exactly what the sources had, and never saw them end.
                 for source in self.sources.values():
-                    source.restart(tick.epoch)
+                    source.run_into(tick.epoch)
                 return self._schedule(setup, may_retry=False)
             self._sources_ended = True
             return False
@@ -346,11 +354,11 @@ class Executor:
         return self._epochs.tick(tick.epoch + 1, 0)
 
 
-def _release(workers: Workers, program: Program, resources: Resources) -> None:
+def _release(workers: Workers, steps: list[Step], resources: Resources) -> None:
     workers.stop()
     resources.pool.close()
     if not workers.forked:
-        for step in program.steps:
+        for step in steps:
             step.close()
         resources.index.close()
         if resources.gpu:

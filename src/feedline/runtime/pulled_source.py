@@ -70,6 +70,11 @@ class PulledSource(Source):
             return None
         return self._starts.get(serial, (self._epoch, self._iteration, self._sample_count))
 
+    def run_into(self, epoch: int) -> None:
+        starts = self._starts
+        self.restart(epoch)
+        self._starts = starts
+
     def go_to(self, position: SourcePosition) -> None:
         self.restart(position[0])
         _, self._iteration, self._sample_count = position

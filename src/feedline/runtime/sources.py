@@ -51,6 +51,10 @@ class Source:
     def restart(self, epoch: int) -> None:
         """Go to the start of an epoch, if this source has epochs."""
 
+    def run_into(self, epoch: int) -> None:
+        """The same, while batches of the epoch before are still to be taken."""
+        self.restart(epoch)
+
     def position(self, serial: int) -> SourcePosition | None:
         """Where that item begins. None if this source can't be sent there again."""
         return None

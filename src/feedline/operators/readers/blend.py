@@ -30,7 +30,7 @@ class Blend(Reader):
     """Mix readers by weight: `images, labels = blend(first, second, weights=[3, 1])`.
 
     Each input is a reader's output, or a list of them. In every epoch each reader gives exactly its
-    share, and it repeats a sample only once it has given them all. The order is always mixed.
+    share, and over the epochs it gives all its samples equally often. The order is always mixed.
     """
 
     arity = (1, _MOST_INPUTS)

@@ -185,6 +185,9 @@ class Reader(Seeded):
         self.draws = Draws(self.sampler, self.sample_count, seed)
         return self.draws.size, self.draws
 
+    def draw_from(self, draws: Draws) -> None:
+        self.draws = self._translate = draws
+
     @property
     def dataset(self) -> Dataset:
         return self.order.dataset

@@ -26,7 +26,7 @@ class Draws:
     """The consumer's thread asks first, so that workers find an epoch's indices already drawn."""
 
     def __init__(self, sampler: Any, sample_count: int, seed: int) -> None:
-        self.size = len(sampler)
+        self.size, self.seed = len(sampler), seed
         kept = max(_LEAST_EPOCHS_KEPT, min(_INDICES_KEPT // max(self.size, 1), _MOST_EPOCHS_KEPT))
         draw = functools.partial(_draw, sampler, self.size, sample_count, seed)
         self._of_epoch = functools.lru_cache(kept)(draw)

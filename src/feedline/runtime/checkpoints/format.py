@@ -1,5 +1,6 @@
 """A checkpoint, and its stored form: a few numbers as JSON."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -7,9 +8,19 @@ from feedline.ir import documents
 from feedline.ir.errors import PipelineError
 from feedline.operators.readers.order import Order, Rest
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
+from feedline.runtime.ranks import process_rank
 
 VERSION = 1
 MAX_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class SamplerState:
+    seed: int
+    epoch: int
+    has_begun: bool
+    digest: str
+    """Of the indices that it gave for that epoch."""
 
 
 @dataclass(frozen=True)
@@ -17,8 +28,7 @@ class ReaderState:
     sample_count: int
     fingerprint: str
     order: Order
-    draws: str | None
-    """A digest of what its sampler gave for this epoch, if that has begun."""
+    sampler: SamplerState | None
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class Checkpoint:
     graph: dict[str, str]
     """A digest for each kind of operator."""
     seeds: list[int]
+    rank: int
     batch_size: int
     epoch: int
     step: int
@@ -37,6 +48,16 @@ class Checkpoint:
     readers: dict[str, ReaderState]
     sources: dict[str, Any]
     """Each external source's position, if it has one."""
+
+    def is_own(self, shards: Mapping[str, tuple[int, int]]) -> bool:
+        """Whether this rank saved it, given each reader's shard and number of shards."""
+        saved = {name: (x.order.shard_id, x.order.shard_count) for name, x in self.readers.items()}
+        return self.rank == rank_number() and all(shards.get(x) == y for x, y in saved.items())
+
+
+def rank_number() -> int:
+    rank = process_rank()
+    return rank.number if rank else 0
 
 
 def refusal(reason: object) -> PipelineError:
@@ -68,6 +89,7 @@ def parse(data: object) -> Checkpoint:
             }
             fields["epochs"] = Epochs(**epochs | known)
         for name, reader in fields["readers"].items():
+            reader["sampler"] = reader["sampler"] and SamplerState(**reader["sampler"])
             fields["readers"][name] = ReaderState(**reader | {"order": _order(reader["order"])})
         return Checkpoint(**fields)
     except (KeyError, TypeError, AttributeError) as error:

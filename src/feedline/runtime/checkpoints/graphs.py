@@ -35,17 +35,16 @@ def seeds(graph: Graph) -> list[int]:
 
 
 def graph_to_resume(graph: Graph, checkpoint: Checkpoint) -> Graph:
-    """An analysed graph with the checkpoint's seeds, if it is that shard's. Others keep theirs."""
+    """An analysed graph with the checkpoint's seeds, if this rank saved it. Others keep theirs."""
     ours, theirs = digests(graph), checkpoint.graph
     if differing := sorted(op for op in {*ours, *theirs} if ours.get(op) != theirs.get(op)):
         places = ", ".join(op for op in differing if op != _WIRING) or _WIRING
         raise refusal(f"it is of another graph, which differs in {places}")
-    for node in graph.nodes:
-        if saved := checkpoint.readers.get(str(node.name)):
-            shard = node.attributes.get("shard_id", 0), node.attributes.get("num_shards", 1)
-            if shard != (saved.order.shard_id, saved.order.shard_count):
-                return graph
-    if seeds(graph) == checkpoint.seeds:
+    shards = {
+        str(node.name): (node.attributes.get("shard_id", 0), node.attributes.get("num_shards", 1))
+        for node in graph.nodes
+    }
+    if not checkpoint.is_own(shards) or seeds(graph) == checkpoint.seeds:
         return graph
     remaining = iter(checkpoint.seeds)
 

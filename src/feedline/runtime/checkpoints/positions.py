@@ -1,13 +1,23 @@
 """From an executor to a checkpoint, and back. Going back is one seek."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from feedline.backends.program import Program
 from feedline.ir.graph import Graph
+from feedline.operators.base import citing
 from feedline.operators.readers.order import Order, Rest
 from feedline.operators.readers.reader import Reader
+from feedline.operators.readers.sampler import Draws
 from feedline.runtime.checkpoints import graphs
-from feedline.runtime.checkpoints.format import Checkpoint, ReaderState, refusal
+from feedline.runtime.checkpoints.format import (
+    Checkpoint,
+    ReaderState,
+    SamplerState,
+    rank_number,
+    refusal,
+)
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
 from feedline.runtime.executor import Executor, Position, Resumed
 
@@ -21,12 +31,16 @@ def checkpoint_of(executor: Executor, graph: Graph) -> Checkpoint:
 
     def state_of(reader: Reader) -> ReaderState:
         epoch, start = reader.locate(tick, batch_size)
-        draws = reader.draws.digest(epoch) if reader.draws and start else None
-        return ReaderState(reader.sample_count, reader.fingerprint, reader.order, draws)
+        sampler = None
+        if draws := reader.draws:
+            with citing(reader.node):
+                sampler = SamplerState(draws.seed, epoch, start > 0, draws.digest(epoch))
+        return ReaderState(reader.sample_count, reader.fingerprint, reader.order, sampler)
 
     return Checkpoint(
         graphs.digests(graph),
         graphs.seeds(graph),
+        rank_number(),
         batch_size,
         tick.epoch,
         tick.step,
@@ -38,10 +52,18 @@ def checkpoint_of(executor: Executor, graph: Graph) -> Checkpoint:
     )
 
 
-def resume(executor: Executor, saved: Checkpoint) -> None:
-    """Go on from a checkpoint of the same graph. A refusal changes nothing."""
-    readers, batch_size = executor.readers, executor.resources.batch_size
-    require_same_data(executor, saved)
+def resumption(
+    executor: Executor, saved: Checkpoint, program: Program | None = None
+) -> Callable[[], None]:
+    """Refuse a checkpoint of the same graph, or return what goes there, on `program` if given."""
+    readers, batch_size = (program or executor.program).readers, executor.resources.batch_size
+    _require_same_data(executor, readers, saved)
+    is_own = saved.is_own({name: (x.shard_id, x.num_shards) for name, x in readers.items()})
+    # Where every rank has all of a dataset, each other rank keeps its own order of it.
+    follows = {
+        name: is_own or max(each.num_shards, saved.readers[name].order.shard_count) > 1
+        for name, each in readers.items()
+    }
     epochs = executor.epochs if executor.is_followed else _as_saved(executor, saved)
     is_over = saved.epochs is not None and saved.step >= saved.epochs.steps_in(saved.epoch)
     is_midway = not is_over and (saved.step > 0 or _has_rest(saved))
@@ -49,8 +71,9 @@ def resume(executor: Executor, saved: Checkpoint) -> None:
         users = "`run` or an endless iterator", "an iterator with epochs"
         raise refusal(f"it was saved under {users[epochs is None]}, not {users[bool(epochs)]}")
     is_midway |= epochs is None and saved.offset > 0
-    orders = {
-        name: _order_from(each, saved.readers[name], is_midway) for name, each in readers.items()
+    orders = {name: replace(each.order, rest=None) for name, each in readers.items()}
+    orders |= {
+        x: _order_from(y, saved.readers[x], is_midway) for x, y in orders.items() if follows[x]
     }
     step = saved.step
     if is_midway and _batches(epochs, batch_size, orders) != _saved_batches(saved):
@@ -66,20 +89,31 @@ def resume(executor: Executor, saved: Checkpoint) -> None:
         tick = epochs.tick(saved.epoch, step)
     else:
         tick = executor.position.tick._replace(epoch=saved.epoch, step=step, offset=saved.offset)
-    _require_same_draws(executor, saved)
-    ended = saved.ended and tick.epoch == saved.epoch
-    executor.go_to(Position(tick, ended, saved.sources), epochs, orders)
-    executor.resumed = Resumed(saved, step)
+    draws = {x: _draws_from(y, saved.readers[x].sampler) for x, y in readers.items() if follows[x]}
+    position = Position(tick, saved.ended and tick.epoch == saved.epoch, saved.sources)
+
+    def resume() -> None:
+        if program:
+            executor.install(program)
+        for name, each in draws.items():
+            if each:
+                readers[name].draw_from(each)
+        executor.go_to(position, epochs, orders)
+        executor.resumed = Resumed(saved, step)
+
+    return resume
 
 
-def require_same_data(executor: Executor, saved: Checkpoint) -> None:
+def _require_same_data(
+    executor: Executor, readers: Mapping[str, Reader], saved: Checkpoint
+) -> None:
     ours, theirs = (
-        sorted({*executor.readers, *executor.sources}),
+        sorted({*readers, *executor.sources}),
         sorted(saved.readers | saved.sources),
     )
     if ours != theirs:
         raise refusal(f"its readers and sources are named {theirs}, but these {ours}")
-    for name, reader in executor.readers.items():
+    for name, reader in readers.items():
         state = saved.readers[name]
         for before, now in (
             (state.sample_count, reader.sample_count),
@@ -97,20 +131,25 @@ def require_same_data(executor: Executor, saved: Checkpoint) -> None:
             warnings.warn(source.operator.node.origin.cite(problem), stacklevel=1)
 
 
-def _require_same_draws(executor: Executor, saved: Checkpoint) -> None:
-    for name, reader in executor.readers.items():
-        state = saved.readers[name]
-        if state.draws is None:
-            continue
-        follows_epochs = saved.epochs and saved.epochs.dataset == state.order.dataset
-        epoch = saved.epoch
-        if not follows_epochs:
-            epoch, _ = state.order.locate(saved.offset, saved.batch_size)
-        if reader.draws is None or reader.draws.digest(epoch) != state.draws:
-            raise refusal(
-                f"the sampler of {name!r} gives other indices for epoch {epoch} than it did; "
-                "seed it from the epoch in a `set_epoch` method"
-            )
+def _draws_from(reader: Reader, state: SamplerState | None) -> Draws | None:
+    draws = reader.draws
+    if draws is None or state is None:
+        if draws is not state:
+            raise refusal(f"{reader.node.name!r} has a sampler in only one of the two jobs")
+        return None
+    if draws.seed != state.seed:
+        draws = Draws(reader.sampler, reader.sample_count, state.seed)
+    with citing(reader.node):
+        differs = draws.digest(state.epoch) != state.digest
+    if differs:
+        problem = (
+            f"the sampler of {reader.node.name!r} gives other indices for epoch {state.epoch} "
+            "than before the checkpoint; seed it from the epoch in a `set_epoch` method"
+        )
+        if state.has_begun:
+            raise refusal(problem)
+        warnings.warn(problem, stacklevel=1)
+    return draws
 
 
 def _as_saved(executor: Executor, saved: Checkpoint) -> Epochs | None:
@@ -129,8 +168,8 @@ def _has_rest(saved: Checkpoint) -> bool:
     return any(rest and rest.epoch == saved.epoch for rest in rests)
 
 
-def _order_from(reader: Reader, state: ReaderState, is_midway: bool) -> Order:
-    ours, theirs = replace(reader.order, rest=None), state.order
+def _order_from(ours: Order, state: ReaderState, is_midway: bool) -> Order:
+    theirs = state.order
     same_count = ours.shard_count == theirs.shard_count
     if same_count and (ours.shard_id == theirs.shard_id or theirs.is_common):
         return replace(ours, shuffle_seed=theirs.shuffle_seed, is_common=theirs.is_common)
