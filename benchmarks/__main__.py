@@ -1,6 +1,7 @@
 """Measure Feedline, DALI and torchvision on a folder of JPEG photographs, and print Markdown."""
 
 import argparse
+import dataclasses
 import importlib.metadata
 import os
 import shutil
@@ -8,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import containers, file_lists, remote, rivals, scaling
+from benchmarks import containers, file_lists, remote, rivals, scaling, speech
 from benchmarks.bench import BATCH_SIZE, MOSAIC_BATCH_SIZE, Bench
 from benchmarks.datasets import find_photographs
 from benchmarks.report import print_setting
@@ -18,6 +19,7 @@ _PARTS = {
     "validation": rivals.validation,
     "large": rivals.large,
     "containers": containers.containers,
+    "speech": speech.speech,
     "steps": scaling.steps,
     "threads": scaling.threads,
     "gil": scaling.gil,
@@ -43,6 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("folder", type=Path, help="JPEG photographs at any depth")
     parser.add_argument("parts", nargs="*", default=[], help="the parts to run (default: all)")
     parser.add_argument("--torchvision", metavar="PYTHON", help="an interpreter that has it")
+    parser.add_argument(
+        "--recordings", type=Path, metavar="FOLDER", help="FLAC speech (default: generated)"
+    )
     for option, default, meaning in (
         ("--threads", min(os.cpu_count() or 1, 16), "threads or workers"),
         ("--rounds", 3, "processes for each median"),
@@ -75,6 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     with tempfile.TemporaryDirectory(prefix="feedline-benchmark-") as scratch:
         bench = Bench(photographs, Path(scratch), interpreters, *counts)
+        bench = dataclasses.replace(bench, recordings=given.recordings)
         print_setting(bench)
         for name in given.parts or (name for name in _PARTS if name not in _ONLY_WHEN_NAMED):
             _PARTS[name](bench)

@@ -27,6 +27,7 @@ class Bench:
     rounds: int
     steps: int
     mosaic_steps: int
+    recordings: Path | None = None
 
     def copies(self, batch_size: int = BATCH_SIZE) -> Workload:
         return self._training(datasets.write_copies, batch_size * self.steps, batch_size)

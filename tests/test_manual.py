@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from audio_files import write_speech
 from PIL import Image
 
 from feedline.operators import registry
@@ -28,6 +29,7 @@ def workplace(tmp_path, monkeypatch):
         folder.mkdir(parents=True, exist_ok=True)
         pixels = np.random.default_rng(number).integers(0, 256, (120, 160, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.jpg")
+    write_speech(tmp_path / "speech")
     known = set(registry.public_operators())
     yield tmp_path
     for name in set(registry.public_operators()) - known:

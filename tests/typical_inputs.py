@@ -21,7 +21,11 @@ def typical_inputs(random):
     skewed = np.eye(3) + random.normal(0, [[0.2, 0.2, 3], [0.2, 0.2, 3], [0.003, 0.003, 0]])
     affine, homography = (skewed[:2].astype(np.float32), None), (skewed.astype(np.float32), None)
     polygons, vertices = np.int32([[0, 0, 3], [1, 3, 7]]), random.random((7, 2), np.float32)
+    waveform = random.normal(0, 0.2, random.integers(600, 900)).astype(np.float32), None
+    spectra = random.random((33, count), np.float32), "ft"
     return [
+        [waveform],
+        [spectra],
         [boxes, labels],
         [image, affine],
         [image, homography],

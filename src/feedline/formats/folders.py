@@ -13,7 +13,7 @@ from feedline.formats import access
 _EXTENSIONS = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
 FILE_FILTERS = tuple(f"*.{extension}" for extension in _EXTENSIONS.split())
 
-_DECODABLE_BUT_UNLISTED = (".avif", ".gif", ".j2k", ".jfif")
+_DECODABLE_BUT_UNLISTED = (".avif", ".gif", ".j2k", ".jfif", ".mp3", ".opus")
 _MACOS_COMPANION = "._"
 _REQUESTS_AT_ONCE = 16
 

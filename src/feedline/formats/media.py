@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline.formats import images, npy
+from feedline.formats.audio import recording
 from feedline.formats.images.identification import identify
 
 _SIGNATURE_BYTES = 64
+_VALUES_PER_PIXEL = 4
 
 
 class Medium(NamedTuple):
@@ -36,6 +38,11 @@ _MEDIA = (
         (".npy",),
         lambda head: head.startswith(b"\x93NUMPY"),
         lambda data, _: npy.locate_array(data),
+    ),
+    Medium(
+        recording.EXTENSIONS,
+        recording.begins_audio,
+        lambda data, pixels: recording.verify(data, _VALUES_PER_PIXEL * pixels),
     ),
 )
 

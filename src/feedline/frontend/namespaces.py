@@ -15,6 +15,7 @@ _IRREGULAR_CLASSES = {
     "bbox_rotate": "BBoxRotate",
     "coco": "COCO",
     "coco_reader": "COCOReader",
+    "mfcc": "MFCC",
     "mxnet": "MXNet",
     "mxnet_reader": "MXNetReader",
     "tfrecord": "TFRecord",

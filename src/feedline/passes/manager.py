@@ -12,6 +12,7 @@ from feedline.passes.assign_seeds import assign_seeds
 from feedline.passes.compose_plans import compose_plans
 from feedline.passes.fold_constants import fold_constants
 from feedline.passes.forward_shapes import forward_shapes
+from feedline.passes.fuse_mel_spectrograms import fuse_mel_spectrograms
 from feedline.passes.fuse_steps import fuse_steps, fuse_steps_by_device
 from feedline.passes.infer_types import infer_types
 from feedline.passes.insert_copies import insert_copies
@@ -34,6 +35,7 @@ OPTIMIZATIONS: tuple[Pass, ...] = (
     remove_dead_nodes,
     compose_plans,
     merge_color_stages,
+    fuse_mel_spectrograms,
     remove_dead_nodes,
     push_down_regions,
 )

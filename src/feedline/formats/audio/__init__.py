@@ -1,0 +1,1 @@
+"""Encoded sound to waveforms."""
