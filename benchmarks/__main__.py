@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import containers, file_lists, remote, rivals, scaling, speech
+from benchmarks import containers, file_lists, remote, rivals, scaling, speech, video
 from benchmarks.bench import BATCH_SIZE, MOSAIC_BATCH_SIZE, Bench
 from benchmarks.datasets import find_photographs
 from benchmarks.report import print_setting
@@ -20,6 +20,7 @@ _PARTS = {
     "large": rivals.large,
     "containers": containers.containers,
     "speech": speech.speech,
+    "video": video.video,
     "steps": scaling.steps,
     "threads": scaling.threads,
     "gil": scaling.gil,

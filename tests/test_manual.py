@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from audio_files import write_speech
 from PIL import Image
+from video_files import write_video
 
 from feedline.operators import registry
 
@@ -30,6 +31,8 @@ def workplace(tmp_path, monkeypatch):
         pixels = np.random.default_rng(number).integers(0, 256, (120, 160, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.jpg")
     write_speech(tmp_path / "speech")
+    for number in range(4):
+        write_video(tmp_path / "videos" / f"class {number % 2}" / f"{number}.mp4", 40)
     known = set(registry.public_operators())
     yield tmp_path
     for name in set(registry.public_operators()) - known:

@@ -8,6 +8,8 @@ import numpy as np
 from feedline.formats import images, npy
 from feedline.formats.audio import recording
 from feedline.formats.images.identification import identify
+from feedline.formats.video import signatures as video
+from feedline.formats.video.verification import verify_video
 
 _SIGNATURE_BYTES = 64
 _VALUES_PER_PIXEL = 4
@@ -44,6 +46,7 @@ _MEDIA = (
         recording.begins_audio,
         lambda data, pixels: recording.verify(data, _VALUES_PER_PIXEL * pixels),
     ),
+    Medium(video.EXTENSIONS, video.begins_a_video, verify_video),
 )
 
 

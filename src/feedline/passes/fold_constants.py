@@ -9,7 +9,7 @@ from feedline.operators.evaluation import evaluate
 from feedline.operators.registry import derive, operator_of
 
 # The pixel limit belongs to the pipeline, and a partition's rows to the batch.
-_NEEDS_THE_RUN = ("decode_window", "partition")
+_NEEDS_THE_RUN = ("decode_window", "video_cues", "decode_clip", "partition")
 
 
 def fold_constants(graph: Graph) -> Graph:

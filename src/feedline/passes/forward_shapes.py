@@ -17,6 +17,6 @@ def _from_plan(node: Node) -> Sequence[Value] | None:
     image = node.inputs[0]
     while image.node.op == "cast":
         image = image.node.inputs[0]
-    if image.node.op in ("sample", "decode_window"):
+    if image.node.op in ("sample", "decode_window", "decode_clip"):
         return [image.node.inputs[1]]
     return None if image == node.inputs[0] else [derive(node, "whole", image)]

@@ -12,6 +12,7 @@ from feedline.passes.assign_seeds import assign_seeds
 from feedline.passes.compose_plans import compose_plans
 from feedline.passes.fold_constants import fold_constants
 from feedline.passes.forward_shapes import forward_shapes
+from feedline.passes.fuse_clip_path import fuse_clip_path, fuse_clip_path_on_cpu
 from feedline.passes.fuse_mel_spectrograms import fuse_mel_spectrograms
 from feedline.passes.fuse_steps import fuse_steps, fuse_steps_by_device
 from feedline.passes.infer_types import infer_types
@@ -23,6 +24,7 @@ from feedline.passes.order_stages import order_stages
 from feedline.passes.place_on_devices import HasKernel, place_on_devices
 from feedline.passes.push_down_regions import push_down_regions
 from feedline.passes.remove_dead_nodes import remove_dead_nodes
+from feedline.passes.split_video_sources import split_video_sources
 
 Pass = Callable[[Graph], Graph]
 
@@ -66,13 +68,13 @@ def analyse(graph: Graph, seed: int) -> Graph:
 @_collector_paused()
 def transform(graph: Graph, optimize: bool, has_kernel: HasKernel | None = None) -> Graph:
     """An analysed graph, made ready for a backend. With `has_kernel`, that one uses a GPU."""
-    graph = absorb_blended_readers(graph)
+    graph = split_video_sources(absorb_blended_readers(graph))
     if has_kernel is None:
-        passes = [*OPTIMIZATIONS, fuse_steps, remove_dead_nodes] if optimize else []
+        passes = [*OPTIMIZATIONS, fuse_clip_path, fuse_steps, remove_dead_nodes] if optimize else []
         return run_passes(graph, [*passes, insert_copies])
     graph = run_passes(graph, OPTIMIZATIONS if optimize else [lower_to_primitives])
     graph = place_on_devices(remove_dead_nodes(graph), has_kernel)
-    passes = [fuse_steps_by_device, remove_dead_nodes] if optimize else []
+    passes = [fuse_clip_path_on_cpu, fuse_steps_by_device, remove_dead_nodes] if optimize else []
     return run_passes(graph, [*passes, insert_copies, order_stages])
 
 

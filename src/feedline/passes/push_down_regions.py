@@ -7,7 +7,7 @@ from feedline.ir.shape import PartialShape
 from feedline.ir.tensor_type import TensorType
 from feedline.operators.registry import derive
 
-_NARROWABLE = ("decode_window", "sample")  # both take an image or a file, and then a plan
+_NARROWABLE = ("decode_window", "decode_clip", "sample")  # each takes its source, and then a plan
 
 
 def push_down_regions(graph: Graph) -> Graph:
@@ -35,7 +35,8 @@ def push_down_regions(graph: Graph) -> Graph:
         if maker.op == "sample":
             window = derive(maker, "compose", maker.inputs[1], window, device="cpu")
         types = (_cut_down(image.type),)
-        latest[maker] = maker.changed(inputs=(maker.inputs[0], window), types=types)
+        inputs = (maker.inputs[0], window, *maker.inputs[2:])
+        latest[maker] = maker.changed(inputs=inputs, types=types)
     return graph.substitute({Value(old): Value(new) for old, new in latest.items()})
 
 

@@ -15,6 +15,7 @@ from feedline.operators.base import citing
 from feedline.operators.context import Context, Resources, Tick
 from feedline.operators.readers.external_source import ExternalSource
 from feedline.operators.readers.order import Order
+from feedline.operators.video.input import VideoFeed
 from feedline.runtime.bad_samples import BadSamples, Iteration, with_stand_ins
 from feedline.runtime.checkpoints.format import Checkpoint
 from feedline.runtime.epochs import Epochs, LastBatchPolicy
@@ -24,6 +25,7 @@ from feedline.runtime.gpu_stage import run_with_gpu
 from feedline.runtime.meter import Meter
 from feedline.runtime.pulled_source import PulledSource
 from feedline.runtime.sources import FedSource, Item, Source, SourcePosition
+from feedline.runtime.video_source import VideoSource
 from feedline.runtime.workers import Job, Workers
 from feedline.storage.tensor_list import TensorList
 
@@ -76,7 +78,7 @@ class Executor:
         self.depth, self._gpu_depth = depth, gpu_depth
         operators = {str(step.node.name): step.operator for step in program.steps}
         self.sources: dict[str, Source] = {
-            name: (FedSource if each.source is None else pulled)(each, resources)
+            name: (_fed_source if each.source is None else pulled)(each, resources)
             for name, each in operators.items()
             if isinstance(each, ExternalSource)
         }
@@ -352,6 +354,12 @@ class Executor:
         if tick.step + 1 < self._epochs.steps_in(tick.epoch):
             return self._epochs.tick(tick.epoch, tick.step + 1)
         return self._epochs.tick(tick.epoch + 1, 0)
+
+
+def _fed_source(operator: ExternalSource, resources: Resources) -> Source:
+    if isinstance(operator, VideoFeed):
+        return VideoSource(operator, resources)
+    return FedSource(operator, resources)
 
 
 def _release(workers: Workers, steps: list[Step], resources: Resources) -> None:

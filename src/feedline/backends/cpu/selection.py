@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from feedline.backends.cpu.blending import BlendStep
 from feedline.backends.cpu.chain import ChainStep
+from feedline.backends.cpu.clip_path import ClipPathStep
 from feedline.backends.cpu.headers import HeaderStep
 from feedline.backends.cpu.image_path import ImagePathStep
 from feedline.backends.cpu.reading import ReaderStep
@@ -34,6 +35,8 @@ class _BatchStep(Step):
 def step_for(node: Node) -> Step:
     if node.op == "image_header":
         return HeaderStep(node)
+    if members_of(node)[0].op == "decode_clip":
+        return ClipPathStep(node)
     if on_image_path(members_of(node)[0]):
         return ImagePathStep(node)
     if step := own_step(node):

@@ -1,0 +1,1 @@
+"""What the video decoder, the video readers and the video input share."""
