@@ -47,7 +47,7 @@ def test_the_decoder_resamples():
 
 def test_the_limit_holds_after_resampling():
     file = encoded(np.zeros(2_000_000), rate=1000)
-    with pytest.raises(PipelineError, match="2000000000 samples.*past the limit"):
+    with pytest.raises(PipelineError, match=r"2000000000 samples.*past the limit"):
         run(fn.decoders.audio(file, sample_rate=1e6)[0])
 
 

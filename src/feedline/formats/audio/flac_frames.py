@@ -17,6 +17,7 @@ HIGHEST_ORDER = 32
 
 _FAILED = 1 << 60  # a position past the end of any stream
 _SURE_BITS = 56  # of a word that was read at any position
+_USUAL_ORDER = 12  # the highest that encoders use unless told to
 _SYNC = 0x7FFC
 _LEFT_SIDE, _SIDE_RIGHT, _MID_SIDE = 8, 9, 10
 _DEPTHS = (0, 8, 12, -1, 16, 20, 24, 32)
@@ -139,18 +140,41 @@ def _predict(values: Int64s, start: int, end: int, weights: Int64s, taps: int, s
         write(values, index, latest)
 
 
-@routine
-def _predict_from_eight(values: Int64s, weights: Int64s, shift: int) -> None:
-    """The same from the ninth value on, in registers. Encoders seldom go past this order."""
-    w1, w2, w3, w4 = weights[0], weights[1], weights[2], weights[3]
-    w5, w6, w7, w8 = weights[4], weights[5], weights[6], weights[7]
-    x1, x2, x3, x4 = values[7], values[6], values[5], values[4]
-    x5, x6, x7, x8 = values[3], values[2], values[1], values[0]
-    for index in range(8, len(values)):
-        total = w8 * x8 + w7 * x7 + w6 * x6 + w5 * x5 + w4 * x4 + w3 * x3 + w2 * x2 + w1 * x1
-        value = read(values, index) + (total >> shift)
+@inlined
+def _predict_in_registers(values: Int64s, weights: Int64s, taps: int, shift: int) -> None:
+    """The same from value 12 on. `taps` is a constant of 4, 8 or 12, so unused terms fold away."""
+    w1, w2, w3, w4 = _four(weights, 0, 1)
+    w5, w6, w7, w8 = _four(weights, 4, 1) if taps > 4 else (0, 0, 0, 0)
+    w9, w10, w11, w12 = _four(weights, 8, 1) if taps > 8 else (0, 0, 0, 0)
+    x1, x2, x3, x4 = _four(values, 11, -1)
+    for index in range(_USUAL_ORDER, len(values)):
+        x5, x6, x7, x8 = _four(values, index - 5, -1)
+        x9, x10, x11, x12 = _four(values, index - 9, -1)
+        total = w12 * x12 + w11 * x11 + w10 * x10 + w9 * x9 + w8 * x8 + w7 * x7 + w6 * x6 + w5 * x5
+        total += w4 * x4 + w3 * x3 + w2 * x2
+        value = read(values, index) + ((total + w1 * x1) >> shift)
         write(values, index, value)
-        x1, x2, x3, x4, x5, x6, x7, x8 = value, x1, x2, x3, x4, x5, x6, x7
+        x1, x2, x3, x4 = value, x1, x2, x3
+
+
+@inlined
+def _four(values: Int64s, at: int, step: int) -> tuple[int, int, int, int]:
+    first, second = read(values, at), read(values, at + step)
+    return first, second, read(values, at + 2 * step), read(values, at + 3 * step)
+
+
+@routine
+def _add_predictions(values: Int64s, weights: Int64s, order: int, shift: int) -> None:
+    if order > _USUAL_ORDER or len(values) < _USUAL_ORDER:
+        _predict(values, order, len(values), weights, order, shift)
+        return
+    _predict(values, order, _USUAL_ORDER, weights, order, shift)
+    if order > 8:
+        _predict_in_registers(values, weights, 12, shift)
+    elif order > 4:
+        _predict_in_registers(values, weights, 8, shift)
+    else:
+        _predict_in_registers(values, weights, 4, shift)
 
 
 @routine
@@ -172,11 +196,8 @@ def _read_predicted(
             return _FAILED
         at = _read_plain(data, at + 9, precision, weights[:order])
     at = _read_residuals(data, at, order, values)
-    if order > 8 or (order and len(values) < 8):
-        _predict(values, order, len(values), weights, order, shift)
-    elif order:
-        _predict(values, order, 8, weights, order, shift)
-        _predict_from_eight(values, weights, shift & 31)
+    if order:
+        _add_predictions(values, weights, order, shift)
     return at
 
 

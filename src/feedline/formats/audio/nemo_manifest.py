@@ -3,7 +3,6 @@
 import io
 import json
 import math
-import os
 import re
 import reprlib
 from collections.abc import Iterator
@@ -16,7 +15,8 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand in for bytes tha
 
 
 class Entry(NamedTuple):
-    path: str
+    path: bytes
+    """It goes to the file system as UTF-8, whatever the locale."""
     offset: float
     duration: float
     """Infinite if the entry runs to the file's end."""
@@ -60,13 +60,12 @@ def _entry(fields: dict[str, Any]) -> Entry:
     if not isinstance(text, str | None):
         raise ValueError(f"has a 'text' that is not in quotes: {reprlib.repr(text)}")
     try:
-        os.fsencode(path)
-        encoded = (text or "").encode()
+        name, encoded = path.encode(errors="surrogateescape"), (text or "").encode()
     except UnicodeEncodeError as error:
         raise ValueError(f"has a character that can't be encoded ({error.reason})") from None
     # As in NeMo, a duration of 0 means the whole file.
     return Entry(
-        path, _seconds(fields, "offset"), _seconds(fields, "duration") or math.inf, encoded
+        name, _seconds(fields, "offset"), _seconds(fields, "duration") or math.inf, encoded
     )
 
 

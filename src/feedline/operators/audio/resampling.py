@@ -104,9 +104,8 @@ class AudioResample(Resampler, SampleOperator):
         is_wide = any(x.kind != "f" and x.itemsize == 4 for x in (array.dtype, element))
         work = np.float64 if is_wide else np.float32
         middle, reach = _range_of(array.dtype)
-        values = (
-            np.subtract(array, middle, dtype=work) / reach if reach != 1 else array.astype(work)
-        )
+        values: np.ndarray = np.subtract(array, middle, dtype=work)
+        values /= reach
         values = self.resampled(values, source, target, length)
         middle, reach = _range_of(element)
         with np.errstate(all="ignore"):

@@ -75,7 +75,7 @@ class NemoAsrReader(AudioDecoding, Reader):
             for line, entry in read_manifest(path):
                 if self._keeps(entry):
                     name_starts.append(len(names))
-                    names += os.fsencode(entry.path) + b"\0"
+                    names += entry.path + b"\0"
                     texts += entry.text
                     text_bounds.append(len(texts))
                     places.extend((manifest, line))
@@ -95,7 +95,7 @@ class NemoAsrReader(AudioDecoding, Reader):
         if seconds == math.inf and max(self.min_duration, self.max_duration) > 0:
             try:
                 with (
-                    access.open_file(entry.path) as file,
+                    access.open_file(os.fsdecode(entry.path)) as file,
                     Recording(file, Resources().max_values) as recording,
                 ):
                     seconds = recording.length / recording.rate - entry.offset
@@ -128,12 +128,8 @@ class NemoAsrReader(AudioDecoding, Reader):
             count = int(min(duration * recording.rate, recording.length - start))
             waveform, _ = self.decoded(recording, start, count)
         text = self._texts[self._text_bounds[index] : self._text_bounds[index + 1]]
-        outputs = (
-            waveform,
-            np.array(recording.rate, np.float32),
-            text.copy(),
-            np.array([index], np.int64),
-        )
+        rate, place = np.array(recording.rate, np.float32), np.array([index], np.int64)
+        outputs = waveform, rate, text.copy(), place
         return [
             Sample(each) for each, is_wanted in zip(outputs, self._wanted, strict=True) if is_wanted
         ]
