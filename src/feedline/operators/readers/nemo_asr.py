@@ -129,7 +129,7 @@ class NemoAsrReader(AudioDecoding, Reader):
             waveform, _ = self.decoded(recording, start, count)
         text = self._texts[self._text_bounds[index] : self._text_bounds[index + 1]]
         rate, place = np.array(recording.rate, np.float32), np.array([index], np.int64)
-        outputs = waveform, rate, text.copy(), place
+        outputs: list[np.ndarray] = [waveform, rate, text.copy(), place]
         return [
             Sample(each) for each, is_wanted in zip(outputs, self._wanted, strict=True) if is_wanted
         ]
