@@ -44,8 +44,8 @@ def video(bench: Bench) -> None:
     ]
     title = (
         f"Video: random clips of {CLIP_FRAMES} frames at {CROP_SIDE} pixels, in batches of "
-        f"{BATCH_SIZE}, from {_VIDEOS} videos of {_FRAMES} frames of {_WIDTH} x {_HEIGHT} at "
-        f"{_BITS_A_SECOND // 1000} kbit/s, with a key frame in {_KEY_INTERVAL}"
+        f"{BATCH_SIZE}, from {_VIDEOS} videos of {_FRAMES} frames of {_WIDTH} x {_HEIGHT}, "
+        f"aimed at {_BITS_A_SECOND // 1000} kbit/s, with a key frame in {_KEY_INTERVAL}"
     )
     print_table(title, ["Loader", "Clips a second", "CPU ms a clip", "Feedline's lead"], rows)
 

@@ -217,6 +217,8 @@ def test_lists_as_people_save_them(tmp_path):
         (b"a.mp4 1.5", "label that is not"),
         (b"a.mp4 1 0,5 2", "not a number like"),
         (b"a.mp4 1 00:05 00:07", "not a number like"),
+        (b"a.mp4\t1\t\t2", "cell that is empty"),
+        (b"a.mp4\t1\tNaN\t2", "is not a number"),
         (b"a.mp4 1 5 2", "end before its start"),
         (b"a.mp4 1 2 3 4", "more numbers"),
         (b"\xe9.mp4 1", "not UTF-8"),

@@ -335,6 +335,6 @@ def test_open_files_and_memory_stay_flat(tmp_path):
 
 
 def test_videos_are_read_from_urls(videos):
-    with open(videos[0], "rb") as file, Server(serving({"/a.mp4": file.read()})) as server:
+    with open(videos[0], "rb") as file, Server(serving({"a.mp4": file.read()})) as server:
         for clip, numbers in epoch(filenames=f"{server.url}/a.mp4", step=7):
             assert_frames(clip, videos[0], numbers)

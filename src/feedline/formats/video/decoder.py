@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from feedline.formats.video.container import blaming_the_video, open_container, video_stream
+from feedline.formats.video.heap import note_closed_decoder
 from feedline.formats.video.index import COUNTED, KEY_SIZE, NUMBER, PADDING, STAMP
 
 _BEFORE_ALL, _AFTER_ALL = -(1 << 63), 1 << 63
@@ -39,6 +40,7 @@ class Decoder:
     def close(self) -> None:
         self._close_container()
         self._file.close()
+        note_closed_decoder()
 
     def is_on_the_way(self, stamp: int, key_stamp: int, key_size: int) -> bool:
         is_ahead = self._passed < stamp and stamp not in self._skipped

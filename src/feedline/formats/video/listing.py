@@ -1,6 +1,7 @@
 """A text file with a video's name, its label, and perhaps a start and an end on each line."""
 
 import math
+import os
 import re
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from feedline.formats import access
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _NUMBER_LIKE = re.compile(r'("?)[+-]?[.,]?\d[\d.,:]*([eE][+-]?\d+)?\1', re.ASCII)
 _LABEL = re.compile(r"[+-]?\d{1,10}(\.0+)?", re.ASCII)
+_EMPTY_CELL = re.compile(r"\t *\t")
 _LABEL_LIMIT = 1 << 31
 _MOST_NUMBERS = 3
 _QUOTED_CHARACTERS = 200
@@ -49,6 +51,8 @@ def _entry(line: str) -> Entry:
         raise ValueError(
             "is not 'name label [start [end]]', parted by spaces or tabs, and there is no header"
         )
+    if "\t" in name or _EMPTY_CELL.search(line[len(name) :].lstrip()):
+        raise ValueError("has a cell that is empty or is not a number")
     label, *bounds = fields
     if not _LABEL.fullmatch(label) or not -_LABEL_LIMIT <= float(label) < _LABEL_LIMIT:
         raise ValueError("has a label that is not a 32-bit integer")
@@ -56,6 +60,7 @@ def _entry(line: str) -> Entry:
         raise ValueError("has a start or an end that is not a number like 12 or 1.5")
     if len(name) > 2 and name[0] == name[-1] == '"':
         name = name[1:-1].replace('""', '"')
+    name = os.fsdecode(name.encode())  # the file system gets these bytes, whatever the locale
     entry = Entry(name, int(float(label)), *map(float, bounds))
     if entry.start is not None and entry.end is not None and 0 < entry.end < entry.start:
         raise ValueError("has an end before its start")
