@@ -13,6 +13,38 @@ ExternalSource: Any
 PythonFunction: Any
 custom: Any
 
+class AudioDecoder:
+    def __init__(
+        self,
+        *,
+        quality: float | None = ...,
+        downmix: bool | int | None = ...,
+        sample_rate: float | DataNode | None = ...,
+        dtype: types.DALIDataType | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+class AudioResample:
+    def __init__(
+        self,
+        *,
+        quality: float | None = ...,
+        in_rate: float | DataNode | None = ...,
+        out_rate: float | DataNode | None = ...,
+        scale: float | DataNode | None = ...,
+        out_length: int | DataNode | None = ...,
+        dtype: types.DALIDataType | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
 class BatchPermutation:
     def __init__(
         self,
@@ -445,6 +477,21 @@ class Debayer:
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
 class decoders:
+    class Audio:
+        def __init__(
+            self,
+            *,
+            quality: float | None = ...,
+            downmix: bool | int | None = ...,
+            sample_rate: float | DataNode | None = ...,
+            dtype: types.DALIDataType | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
     class Image:
         def __init__(
             self,
@@ -557,6 +604,24 @@ class decoders:
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+    class Video:
+        def __init__(
+            self,
+            *,
+            fill_value: int | Sequence[int] | None = ...,
+            frames: int | Sequence[int] | DataNode | None = ...,
+            start_frame: int | DataNode | None = ...,
+            end_frame: int | DataNode | None = ...,
+            sequence_length: int | DataNode | None = ...,
+            stride: int | DataNode | None = ...,
+            pad_mode: str | PathLike[str] | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
 class DumpImage:
     def __init__(
         self,
@@ -627,6 +692,23 @@ class ExpandDims:
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
 class experimental:
+    class AudioResample:
+        def __init__(
+            self,
+            *,
+            quality: float | None = ...,
+            in_rate: float | DataNode | None = ...,
+            out_rate: float | DataNode | None = ...,
+            scale: float | DataNode | None = ...,
+            out_length: int | DataNode | None = ...,
+            dtype: types.DALIDataType | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
     class Debayer:
         def __init__(
             self,
@@ -723,6 +805,24 @@ class experimental:
             ) -> None: ...
             def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+        class Video:
+            def __init__(
+                self,
+                *,
+                fill_value: int | Sequence[int] | None = ...,
+                frames: int | Sequence[int] | DataNode | None = ...,
+                start_frame: int | DataNode | None = ...,
+                end_frame: int | DataNode | None = ...,
+                sequence_length: int | DataNode | None = ...,
+                stride: int | DataNode | None = ...,
+                pad_mode: str | PathLike[str] | None = ...,
+                device: str | None = ...,
+                name: str | None = ...,
+                preserve: bool = ...,
+                **hints: Any,
+            ) -> None: ...
+            def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
     class Dilate:
         def __init__(
             self,
@@ -797,6 +897,22 @@ class experimental:
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+    class inputs:
+        class Video:
+            def __init__(
+                self,
+                *,
+                sequence_length: int | None = ...,
+                last_sequence_policy: str | PathLike[str] | None = ...,
+                no_copy: bool | int | None = ...,
+                blocking: bool | int | None = ...,
+                device: str | None = ...,
+                name: str | None = ...,
+                preserve: bool = ...,
+                **hints: Any,
+            ) -> None: ...
+            def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
     class MedianBlur:
         def __init__(
             self,
@@ -822,6 +938,50 @@ class experimental:
             **hints: Any,
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+    class readers:
+        class Video:
+            def __init__(
+                self,
+                *,
+                fill_value: int | Sequence[int] | None = ...,
+                image_type: types.DALIImageType | None = ...,
+                dtype: types.DALIDataType | None = ...,
+                normalized: bool | int | None = ...,
+                seed: int | None = ...,
+                shard_id: int | None = ...,
+                num_shards: int | None = ...,
+                stick_to_shard: bool | int | None = ...,
+                pad_last_batch: bool | int | None = ...,
+                random_shuffle: bool | int | None = ...,
+                shuffle_after_epoch: bool | int | None = ...,
+                shuffle_after_epoch_seed: int | None = ...,
+                sampler: Any = ...,
+                filenames: str | PathLike[str] | Sequence[Any] | None = ...,
+                labels: int | Sequence[int] | None = ...,
+                file_root: str | PathLike[str] | None = ...,
+                file_list: str | PathLike[str] | None = ...,
+                file_list_format: str | PathLike[str] | None = ...,
+                file_list_frame_num: bool | int | None = ...,
+                file_list_rounding: str | PathLike[str] | None = ...,
+                file_list_include_preceding_frame: bool | int | None = ...,
+                file_list_include_end: bool | int | None = ...,
+                sequence_length: int | None = ...,
+                stride: int | None = ...,
+                step: int | None = ...,
+                uniform_sample: bool | int | None = ...,
+                random_start: bool | int | None = ...,
+                pad_mode: str | PathLike[str] | None = ...,
+                pad_sequences: bool | int | None = ...,
+                channels: int | None = ...,
+                enable_frame_num: str | PathLike[str] | None = ...,
+                enable_timestamps: bool | int | None = ...,
+                device: str | None = ...,
+                name: str | None = ...,
+                preserve: bool = ...,
+                **hints: Any,
+            ) -> None: ...
+            def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
     class Remap:
         def __init__(
@@ -1253,6 +1413,39 @@ class LookupTable:
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+class MelFilterBank:
+    def __init__(
+        self,
+        *,
+        nfilter: int | None = ...,
+        sample_rate: float | None = ...,
+        freq_low: float | None = ...,
+        freq_high: float | None = ...,
+        mel_formula: str | PathLike[str] | None = ...,
+        normalize: bool | int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class MFCC:
+    def __init__(
+        self,
+        *,
+        n_mfcc: int | None = ...,
+        axis: int | None = ...,
+        dct_type: int | None = ...,
+        normalize: bool | int | None = ...,
+        lifter: float | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
 class MultiPaste:
     def __init__(
         self,
@@ -1288,6 +1481,37 @@ class MXNetReader:
         sampler: Any = ...,
         path: str | PathLike[str] | Sequence[Any] | None = ...,
         index_path: str | PathLike[str] | Sequence[Any] | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+class NemoAsrReader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        quality: float | None = ...,
+        downmix: bool | int | None = ...,
+        sample_rate: float | None = ...,
+        dtype: types.DALIDataType | None = ...,
+        manifest_filepaths: str | PathLike[str] | Sequence[Any] | None = ...,
+        min_duration: float | None = ...,
+        max_duration: float | None = ...,
+        read_sample_rate: bool | int | None = ...,
+        read_text: bool | int | None = ...,
+        read_idxs: bool | int | None = ...,
+        normalize_text: bool | int | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
@@ -1339,6 +1563,20 @@ class noise:
             **hints: Any,
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class NonsilentRegion:
+    def __init__(
+        self,
+        *,
+        cutoff_db: float | None = ...,
+        reference_power: float | None = ...,
+        window_length: int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
 class NormalDistribution:
     def __init__(
@@ -1517,6 +1755,34 @@ class PermuteBatch:
         self,
         *,
         indices: int | Sequence[int] | DataNode | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class PowerSpectrum:
+    def __init__(
+        self,
+        *,
+        power: int | None = ...,
+        axis: int | None = ...,
+        nfft: int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class PreemphasisFilter:
+    def __init__(
+        self,
+        *,
+        preemph_coeff: float | DataNode | None = ...,
+        border: str | PathLike[str] | None = ...,
+        dtype: types.DALIDataType | None = ...,
         device: str | None = ...,
         name: str | None = ...,
         preserve: bool = ...,
@@ -1825,6 +2091,37 @@ class readers:
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
+    class NemoAsr:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            quality: float | None = ...,
+            downmix: bool | int | None = ...,
+            sample_rate: float | None = ...,
+            dtype: types.DALIDataType | None = ...,
+            manifest_filepaths: str | PathLike[str] | Sequence[Any] | None = ...,
+            min_duration: float | None = ...,
+            max_duration: float | None = ...,
+            read_sample_rate: bool | int | None = ...,
+            read_text: bool | int | None = ...,
+            read_idxs: bool | int | None = ...,
+            normalize_text: bool | int | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
     class Numpy:
         def __init__(
             self,
@@ -1875,6 +2172,108 @@ class readers:
             path: str | PathLike[str] | Sequence[Any] | None = ...,
             index_path: str | PathLike[str] | Sequence[Any] | None = ...,
             features: Any = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class Video:
+        def __init__(
+            self,
+            *,
+            fill_value: int | Sequence[int] | None = ...,
+            image_type: types.DALIImageType | None = ...,
+            dtype: types.DALIDataType | None = ...,
+            normalized: bool | int | None = ...,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            filenames: str | PathLike[str] | Sequence[Any] | None = ...,
+            labels: int | Sequence[int] | None = ...,
+            file_root: str | PathLike[str] | None = ...,
+            file_list: str | PathLike[str] | None = ...,
+            file_list_format: str | PathLike[str] | None = ...,
+            file_list_frame_num: bool | int | None = ...,
+            file_list_rounding: str | PathLike[str] | None = ...,
+            file_list_include_preceding_frame: bool | int | None = ...,
+            file_list_include_end: bool | int | None = ...,
+            sequence_length: int | None = ...,
+            stride: int | None = ...,
+            step: int | None = ...,
+            uniform_sample: bool | int | None = ...,
+            random_start: bool | int | None = ...,
+            pad_mode: str | PathLike[str] | None = ...,
+            pad_sequences: bool | int | None = ...,
+            channels: int | None = ...,
+            enable_frame_num: str | PathLike[str] | None = ...,
+            enable_timestamps: bool | int | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+    class VideoResize:
+        def __init__(
+            self,
+            *,
+            fill_value: int | Sequence[int] | None = ...,
+            image_type: types.DALIImageType | None = ...,
+            dtype: types.DALIDataType | None = ...,
+            normalized: bool | int | None = ...,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            filenames: str | PathLike[str] | Sequence[Any] | None = ...,
+            labels: int | Sequence[int] | None = ...,
+            file_root: str | PathLike[str] | None = ...,
+            file_list: str | PathLike[str] | None = ...,
+            file_list_format: str | PathLike[str] | None = ...,
+            file_list_frame_num: bool | int | None = ...,
+            file_list_rounding: str | PathLike[str] | None = ...,
+            file_list_include_preceding_frame: bool | int | None = ...,
+            file_list_include_end: bool | int | None = ...,
+            sequence_length: int | None = ...,
+            stride: int | None = ...,
+            step: int | None = ...,
+            uniform_sample: bool | int | None = ...,
+            random_start: bool | int | None = ...,
+            pad_mode: str | PathLike[str] | None = ...,
+            pad_sequences: bool | int | None = ...,
+            channels: int | None = ...,
+            enable_frame_num: str | PathLike[str] | None = ...,
+            enable_timestamps: bool | int | None = ...,
+            interp_type: types.DALIInterpType | DataNode | None = ...,
+            min_filter: types.DALIInterpType | DataNode | None = ...,
+            mag_filter: types.DALIInterpType | DataNode | None = ...,
+            antialias: bool | int | None = ...,
+            mode: str | PathLike[str] | None = ...,
+            max_size: float | Sequence[float] | None = ...,
+            subpixel_scale: bool | int | None = ...,
+            roi_start: float | Sequence[float] | DataNode | None = ...,
+            roi_end: float | Sequence[float] | DataNode | None = ...,
+            roi_relative: bool | int | None = ...,
+            size: float | Sequence[float] | DataNode | None = ...,
+            resize_x: float | DataNode | None = ...,
+            resize_y: float | DataNode | None = ...,
+            resize_z: float | DataNode | None = ...,
+            resize_shorter: float | DataNode | None = ...,
+            resize_longer: float | DataNode | None = ...,
             device: str | None = ...,
             name: str | None = ...,
             preserve: bool = ...,
@@ -2282,6 +2681,25 @@ class Slice:
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
+class Spectrogram:
+    def __init__(
+        self,
+        *,
+        power: int | None = ...,
+        nfft: int | None = ...,
+        window_length: int | None = ...,
+        window_step: int | None = ...,
+        window_fn: float | Sequence[float] | None = ...,
+        center_windows: bool | int | None = ...,
+        reflect_padding: bool | int | None = ...,
+        layout: str | PathLike[str] | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
 class Sphere:
     def __init__(
         self,
@@ -2372,6 +2790,20 @@ class TFRecordReader:
         **hints: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+class ToDecibels:
+    def __init__(
+        self,
+        *,
+        multiplier: float | None = ...,
+        reference: float | None = ...,
+        cutoff_db: float | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
 
 class TransformTranslation:
     def __init__(
@@ -2503,6 +2935,108 @@ class Uniform:
         **hints: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class VideoReader:
+    def __init__(
+        self,
+        *,
+        fill_value: int | Sequence[int] | None = ...,
+        image_type: types.DALIImageType | None = ...,
+        dtype: types.DALIDataType | None = ...,
+        normalized: bool | int | None = ...,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        filenames: str | PathLike[str] | Sequence[Any] | None = ...,
+        labels: int | Sequence[int] | None = ...,
+        file_root: str | PathLike[str] | None = ...,
+        file_list: str | PathLike[str] | None = ...,
+        file_list_format: str | PathLike[str] | None = ...,
+        file_list_frame_num: bool | int | None = ...,
+        file_list_rounding: str | PathLike[str] | None = ...,
+        file_list_include_preceding_frame: bool | int | None = ...,
+        file_list_include_end: bool | int | None = ...,
+        sequence_length: int | None = ...,
+        stride: int | None = ...,
+        step: int | None = ...,
+        uniform_sample: bool | int | None = ...,
+        random_start: bool | int | None = ...,
+        pad_mode: str | PathLike[str] | None = ...,
+        pad_sequences: bool | int | None = ...,
+        channels: int | None = ...,
+        enable_frame_num: str | PathLike[str] | None = ...,
+        enable_timestamps: bool | int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
+
+class VideoReaderResize:
+    def __init__(
+        self,
+        *,
+        fill_value: int | Sequence[int] | None = ...,
+        image_type: types.DALIImageType | None = ...,
+        dtype: types.DALIDataType | None = ...,
+        normalized: bool | int | None = ...,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        filenames: str | PathLike[str] | Sequence[Any] | None = ...,
+        labels: int | Sequence[int] | None = ...,
+        file_root: str | PathLike[str] | None = ...,
+        file_list: str | PathLike[str] | None = ...,
+        file_list_format: str | PathLike[str] | None = ...,
+        file_list_frame_num: bool | int | None = ...,
+        file_list_rounding: str | PathLike[str] | None = ...,
+        file_list_include_preceding_frame: bool | int | None = ...,
+        file_list_include_end: bool | int | None = ...,
+        sequence_length: int | None = ...,
+        stride: int | None = ...,
+        step: int | None = ...,
+        uniform_sample: bool | int | None = ...,
+        random_start: bool | int | None = ...,
+        pad_mode: str | PathLike[str] | None = ...,
+        pad_sequences: bool | int | None = ...,
+        channels: int | None = ...,
+        enable_frame_num: str | PathLike[str] | None = ...,
+        enable_timestamps: bool | int | None = ...,
+        interp_type: types.DALIInterpType | DataNode | None = ...,
+        min_filter: types.DALIInterpType | DataNode | None = ...,
+        mag_filter: types.DALIInterpType | DataNode | None = ...,
+        antialias: bool | int | None = ...,
+        mode: str | PathLike[str] | None = ...,
+        max_size: float | Sequence[float] | None = ...,
+        subpixel_scale: bool | int | None = ...,
+        roi_start: float | Sequence[float] | DataNode | None = ...,
+        roi_end: float | Sequence[float] | DataNode | None = ...,
+        roi_relative: bool | int | None = ...,
+        size: float | Sequence[float] | DataNode | None = ...,
+        resize_x: float | DataNode | None = ...,
+        resize_y: float | DataNode | None = ...,
+        resize_z: float | DataNode | None = ...,
+        resize_shorter: float | DataNode | None = ...,
+        resize_longer: float | DataNode | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
 class WarpAffine:
     def __init__(
