@@ -2,7 +2,7 @@
 
 import warnings
 
-from feedline.backends.choice import BACKENDS
+from feedline.backends.choice import host_backend
 from feedline.backends.program import Program
 from feedline.devices import choice
 from feedline.formats.jpeg.index import EntropyIndex
@@ -64,7 +64,8 @@ def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Execu
 
 def compiled(graph: Graph, settings: Settings, gpu: Gpu | None) -> Program:
     if gpu is None:
-        program = Program(transform(graph, settings.optimizes), BACKENDS[settings.backend])
+        backend, claims = host_backend(settings.backend, settings.thread_count)
+        program = Program(transform(graph, settings.optimizes, claims=claims), backend)
     else:
         from feedline.backends.cuda.selection import has_kernel, step_for
 
@@ -77,8 +78,9 @@ def compiled(graph: Graph, settings: Settings, gpu: Gpu | None) -> Program:
 def _open_gpu(graph: Graph, settings: Settings) -> Gpu | None:
     if "gpu" not in graph.output_devices and all(node.device == "cpu" for node in graph.nodes):
         return None
-    if settings.backend == "interpreter":
-        warnings.warn(f"The interpreter uses no GPU, {_ON_THE_CPU}", stacklevel=1)
+    if settings.backend != "cpu":
+        backend = "interpreter" if settings.backend == "interpreter" else "OpenVINO backend"
+        warnings.warn(f"The {backend} uses no GPU, {_ON_THE_CPU}", stacklevel=1)
         return None
     try:
         device = choice.open_device(settings.device_id)

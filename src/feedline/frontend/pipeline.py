@@ -46,7 +46,7 @@ class Pipeline(SettingAttributes):
     prefetch_queue_depth: how many batches are in the making at once, or a `cpu_size` and a
         `gpu_size` for the two stages.
     output_dtype, output_ndim, output_layout: what each output must be.
-    backend: "cpu", or "interpreter" for the plain reference.
+    backend: "cpu", "openvino" to run what it can on that, or "interpreter" for the plain reference.
     optimize: whether the passes run. The default is yes, except for the interpreter.
     max_image_pixels: an image that declares more pixels is refused from its header.
     index_dir: a folder that keeps the JPEG index across runs, and shares it between processes.
@@ -351,6 +351,23 @@ class Pipeline(SettingAttributes):
         if filename is not None:
             _write(filename, data)
         return data
+
+    def export_onnx(
+        self,
+        path: _Path,
+        *,
+        model: Any = None,
+        model_inputs: str | Sequence[str | None] | None = None,
+    ) -> None:
+        """Write all that comes after reading and decoding as an ONNX model. No data is read.
+
+        model: a path or a `ModelProto`, which the outputs then feed in the same file.
+        model_inputs: the input of `model` that each output feeds, or None to keep it an output.
+            By default they are paired in order.
+        """
+        from feedline.frontend.export import export_onnx
+
+        export_onnx(self.__analysed_graph(), path, model, model_inputs)
 
     @classmethod
     def deserialize(

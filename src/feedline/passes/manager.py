@@ -1,7 +1,7 @@
 """The order of the passes, and the check after each."""
 
 import gc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from feedline.ir.errors import PipelineError
@@ -66,11 +66,18 @@ def analyse(graph: Graph, seed: int) -> Graph:
 
 
 @_collector_paused()
-def transform(graph: Graph, optimize: bool, has_kernel: HasKernel | None = None) -> Graph:
-    """An analysed graph, made ready for a backend. With `has_kernel`, that one uses a GPU."""
+def transform(
+    graph: Graph, optimize: bool, has_kernel: HasKernel | None = None, claims: Sequence[Pass] = ()
+) -> Graph:
+    """An analysed graph, made ready for a backend. With `has_kernel`, that one uses a GPU.
+
+    `claims` are the backend's own passes, which see the primitives before any are fused.
+    """
     graph = split_video_sources(absorb_blended_readers(graph))
     if has_kernel is None:
-        passes = [*OPTIMIZATIONS, fuse_clip_path, fuse_steps, remove_dead_nodes] if optimize else []
+        passes = [*(OPTIMIZATIONS if optimize else [lower_to_primitives] if claims else [])]
+        passes += [remove_dead_nodes, *claims, remove_dead_nodes] if claims else []
+        passes += [fuse_clip_path, fuse_steps, remove_dead_nodes] if optimize else []
         return run_passes(graph, [*passes, insert_copies])
     graph = run_passes(graph, OPTIMIZATIONS if optimize else [lower_to_primitives])
     graph = place_on_devices(remove_dead_nodes(graph), has_kernel)

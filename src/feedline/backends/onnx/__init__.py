@@ -1,0 +1,1 @@
+"""Primitives as standard ONNX, for the export and for the OpenVINO backend."""
