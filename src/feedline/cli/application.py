@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from feedline import __version__
+from feedline.cli.capi import capi
 from feedline.cli.check import check
 from feedline.cli.demo import demo
 from feedline.cli.index import index
@@ -15,6 +16,7 @@ app.command()(demo)
 app.command()(check)
 app.command()(index)
 app.command("list")(list_files)
+app.command()(capi)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,41 @@
+"""The calls that concern the whole library: starting, stopping and its pools."""
+
+from feedline._capi import handles
+from feedline._capi.exports import exported, users
+from feedline._capi.pipelines import HeldPipeline
+from feedline._capi.placement import gpu_numbered, opened_devices
+from feedline.storage.arrays import BYTE, checked_shape
+from feedline.storage.gpu import users_gpu
+
+
+@exported("daliInit")
+def init() -> None:
+    with users.lock:
+        users.count = (users.count or 0) + 1
+
+
+@exported("daliShutdown")
+def shutdown() -> None:
+    with users.lock:
+        users.require_one()
+        users.count = remaining = (users.count or 1) - 1
+    if not remaining:
+        release_unused_memory()
+
+
+@exported("daliPreallocateDeviceMemory2")
+def preallocate_device_memory(byte_count: int, device_id: int) -> None:
+    users_gpu(gpu_numbered(device_id)).empty(checked_shape([byte_count], BYTE), BYTE)
+
+
+@exported("daliPreallocatePinnedMemory2")
+def preallocate_pinned_memory(byte_count: int) -> None:
+    users_gpu(gpu_numbered(-1)).pinned.empty(checked_shape([byte_count], BYTE), BYTE)
+
+
+@exported("daliReleaseUnusedMemory2")
+def release_unused_memory() -> None:
+    resources = [x.running.resources for x in handles.all_of(HeldPipeline) if x.running]
+    gpus = [*map(users_gpu, opened_devices.copy()), *(x.gpu for x in resources if x.gpu)]
+    for pool in (*(x.pool for x in resources), *(y for x in gpus for y in (x.memory, x.pinned))):
+        pool.trim()

@@ -1,0 +1,103 @@
+"""The functions that pop a batch, and that read its outputs and traces."""
+
+from typing import Any
+
+import numpy as np
+
+from feedline._capi import handles, pointers
+from feedline._capi.exports import exported
+from feedline._capi.handles import Held
+from feedline._capi.pipelines import HeldPipeline
+from feedline._capi.placement import Placement
+from feedline._capi.pointers import address_of, c, required
+from feedline._capi.results import Refusal, Result, checked_index
+from feedline._capi.running import Traces
+from feedline._capi.tensor_lists import HeldList
+from feedline.devices.interface import DeviceArray
+from feedline.storage.arrays import BYTE
+from feedline.storage.batch import copied, packed
+from feedline.storage.device_batch import end_to_end
+from feedline.storage.device_tensors import TensorListGPU
+from feedline.storage.gpu import lend
+from feedline.storage.tensor_list import TensorList
+
+
+class HeldOutputs(Held):
+    noun = "set of outputs"
+
+    def __init__(self, batches: tuple[TensorList, ...], traces: Traces, stream: int | None) -> None:
+        super().__init__()
+        self.batches, self.stream = batches, stream
+        self.traces = {x: list(map(pointers.new_text, (*x, y))) for x, y in traces.items()}
+        self.table = c.ffi.new("daliOperatorTrace_t[]", list(self.traces.values()))
+
+
+@exported("daliPipelinePopOutputs")
+def pop(handle: Any, out: Any, stream: int | None = None) -> None:
+    if out:
+        out[0] = c.ffi.NULL
+    held = handles.find(handle, HeldPipeline)
+    required(out)
+    with held.lock:
+        handles.check_live(held)
+        while held.built().must_wait():
+            held.changed.wait()
+            handles.check_live(held)
+        out[0] = handles.issue(HeldOutputs(*held.built().pop(), stream))
+
+
+@exported("daliPipelinePopOutputsAsync")
+def pop_for_stream(handle: Any, out: Any, stream: Any) -> None:
+    pop(handle, out, address_of(stream))
+
+
+exported("daliPipelineOutputsDestroy", HeldOutputs)(handles.release)
+
+
+@exported("daliPipelineOutputsGet", HeldOutputs)
+def get(held: HeldOutputs, out: Any, index: int) -> None:
+    required(out)
+    batch = held.batches[checked_index(index, len(held.batches), "output")]
+    if batch.dtype.value < 0:
+        problem = f"output {index} is {batch.dtype.numpy}, for which there is no daliDataType_t"
+        raise Refusal(Result.INVALID_TYPE, problem)
+    buffer, shapes = _in_one_piece(batch)
+    if isinstance(buffer, DeviceArray):
+        result = HeldList(Placement(True, buffer.device))
+        result.stream = held.stream
+        lend(buffer)
+    else:
+        result = HeldList(Placement())
+    result.pack(buffer, shapes, batch.dtype, batch.layout())
+    result.data._sources = batch._sources
+    out[0] = handles.issue(result)
+
+
+def _in_one_piece(batch: TensorList) -> tuple[Any, np.ndarray]:
+    """The bytes of the samples end to end, where DALI's callers expect them, and their shapes."""
+    if isinstance(batch, TensorListGPU):
+        there = batch._end_to_end()
+        start, stop = there.span()
+        return there.buffer.part(start, (stop - start,), BYTE), there.shapes
+    if not isinstance(batch._samples, list):
+        samples = packed(batch._samples)
+        offsets, byte_count = end_to_end(samples.shapes, samples.dtype)
+        start, buffer = samples.offsets[0], samples.buffer.reshape(-1).view(BYTE)
+        if buffer.flags.writeable and np.array_equal(samples.offsets - start, offsets):
+            return buffer[start : start + byte_count], samples.shapes
+    batch._samples = copied(np.empty, batch._samples)
+    return _in_one_piece(batch)
+
+
+@exported("daliPipelineOutputsGetTraces", HeldOutputs)
+def get_traces(held: HeldOutputs, out_traces: Any, out_count: Any) -> None:
+    required(out_count)
+    required(out_traces)[0], out_count[0] = held.table, len(held.traces)
+
+
+@exported("daliPipelineOutputsGetTrace", HeldOutputs)
+def get_trace(held: HeldOutputs, out: Any, operator: Any, trace: Any) -> None:
+    key = pointers.name(operator, "the operator's name"), pointers.name(trace, "the trace's name")
+    if key not in held.traces:
+        raise Refusal(Result.INVALID_KEY, f"{key[0]!r} left no trace {key[1]!r}")
+    required(out)[0] = held.traces[key][-1]

@@ -1,0 +1,193 @@
+"""The `daliTensorList` functions."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from feedline._capi import handles, pointers
+from feedline._capi.exports import exported
+from feedline._capi.held_data import HeldData, export_shared
+from feedline._capi.placement import Loan, Placement, start_of
+from feedline._capi.pointers import address_of, required
+from feedline._capi.results import Refusal, Result, checked_index
+from feedline._capi.tensors import HeldTensor
+from feedline.ir.element_type import DataType
+from feedline.storage import arrays
+from feedline.storage.batch import Packed
+from feedline.storage.device_batch import DeviceSamples, end_to_end
+from feedline.storage.device_tensors import TensorListGPU
+from feedline.storage.tensor_list import TensorList
+
+_NO_DELETER = SimpleNamespace(deleter_ctx=None, delete_buffer=None, destroy_context=None)
+
+
+class HeldList(HeldData):
+    """Its samples are `Packed` end to end in its buffer, or are a list of attached arrays."""
+
+    noun = "tensor list"
+    data: TensorList
+
+    def __init__(self, placement: Placement) -> None:
+        super().__init__(placement)
+        self.pack(self.buffer, np.zeros((0, 0), np.int64), DataType.UINT8, "")
+        self.dtype = DataType.NO_TYPE
+
+    def pack(
+        self,
+        buffer: Any,
+        shapes: np.ndarray,
+        dtype: DataType,
+        layout: str,
+        loans: Sequence[Loan] | None = None,
+    ) -> None:
+        """Lie in these bytes, which are borrowed if there are loans."""
+        offsets, _ = end_to_end(shapes, dtype.numpy)
+        kind = DeviceSamples if self.placement.on_gpu else Packed
+        batch = self._batch(kind(buffer, offsets, shapes, dtype.numpy), layout)
+        self.buffer, self.is_borrowed = buffer, self.is_borrowed if loans is None else bool(loans)
+        self.adopt(batch, dtype, shapes, (offsets + start_of(buffer)).tolist(), loans)
+
+    def scatter(
+        self,
+        addresses: list[int],
+        shapes: np.ndarray,
+        dtype: DataType,
+        layout: str,
+        loans: Sequence[Loan],
+    ) -> None:
+        """There is one loan for all samples, or one for each. A resize lets go of them."""
+        samples = [
+            self.placement.array_at(address, tuple(shape), dtype.numpy, loan)
+            for address, shape, loan in zip(addresses, shapes.tolist(), itertools.cycle(loans))
+        ]
+        self.buffer, self.is_borrowed = self.placement.empty(0), False
+        self.adopt(self._batch(samples, layout), dtype, shapes, addresses, loans)
+
+    def _batch(self, samples: Any, layout: str) -> TensorList:
+        return (TensorListGPU if self.placement.on_gpu else TensorList)._of(samples, layout)
+
+
+export_shared("daliTensorList", HeldList)
+
+
+def _checked(
+    held: HeldList, shapes: np.ndarray, dtype: int, layout: str | None
+) -> tuple[int, tuple[np.ndarray, DataType, str]]:
+    """The size in bytes, and the shapes, type and layout."""
+    element = pointers.element_type(dtype)
+    count = sum(math.prod(arrays.checked_shape(each, element.numpy)) for each in shapes.tolist())
+    arrays.checked_shape([count], element.numpy)
+    labels = arrays.layout_after_resize(held.data.layout(), layout, shapes.shape[1])
+    return count * element.numpy.itemsize, (shapes, element, labels)
+
+
+@exported("daliTensorListResize", HeldList)
+def resize(held: HeldList, count: int, rank: int, shapes: Any, dtype: int, layout: Any) -> None:
+    table = pointers.shapes(shapes, count, rank)
+    byte_count, form = _checked(held, table, dtype, pointers.labels(layout))
+    held.pack(held.room_for(byte_count), *form, None if held.is_borrowed else ())
+
+
+@exported("daliTensorListAttachBuffer", HeldList)
+def attach_buffer(
+    held: HeldList,
+    count: int,
+    rank: int,
+    shapes: Any,
+    dtype: int,
+    layout: Any,
+    data: Any,
+    offsets: Any,
+    deleter: Any,
+) -> None:
+    table = pointers.shapes(shapes, count, rank)
+    byte_count, form = _checked(held, table, dtype, pointers.labels(layout))
+    if byte_count:
+        required(data, "the data")
+    held.await_caller()
+    start, loan = address_of(data), Loan(data, deleter)
+    dense = end_to_end(table, form[1].numpy)[0].tolist()
+    given = pointers.items(offsets, count, "the offsets") if offsets else dense
+    if [each - given[0] for each in given] == dense:
+        first = start + (given[0] if given else 0)
+        held.pack(held.placement.array_at(first, (byte_count,), arrays.BYTE, loan), *form, [loan])
+    else:
+        held.scatter([start + each for each in given], *form, [loan])
+
+
+@exported("daliTensorListAttachSamples", HeldList)
+def attach_samples(
+    held: HeldList, count: int, rank: int, dtype: int, layout: Any, descs: Any, deleters: Any
+) -> None:
+    samples = pointers.items(descs, count, "the array of samples")
+    labels = pointers.labels(layout)
+    if not samples:
+        _, form = _checked(held, pointers.shapes(None, 0, rank), dtype, labels)
+        held.await_caller()
+        held.pack(held.placement.empty(0), *form, ())
+        return
+    rank = samples[0].ndim if rank == -1 else rank
+    dtype = samples[0].dtype if dtype == DataType.NO_TYPE.value else dtype
+    labels = pointers.labels(samples[0].layout) if labels is None else labels
+    rows = []
+    for index, sample in enumerate(samples):
+        own = pointers.labels(sample.layout)
+        if (sample.ndim, sample.dtype) != (rank, dtype) or (own and own != labels):
+            raise ValueError(f"sample {index} differs from the list in its rank, type or layout")
+        rows.append(pointers.shapes(sample.shape, 1, rank))
+        if rows[-1].all():
+            required(sample.data, f"the data of sample {index}")
+    _, form = _checked(held, np.concatenate(rows), dtype, labels)
+    held.await_caller()
+    loans = [Loan(x.data, deleters[i] if deleters else _NO_DELETER) for i, x in enumerate(samples)]
+    held.scatter([address_of(each.data) for each in samples], *form, loans)
+
+
+@exported("daliTensorListGetTensorDesc", HeldList)
+def describe(held: HeldList, out: Any, index: int) -> None:
+    held.describe(checked_index(index, len(held.data), "sample"), required(out))
+
+
+@exported("daliTensorListGetShape", HeldList)
+def get_shape(held: HeldList, out_count: Any, out_rank: Any, out_shapes: Any) -> None:
+    values = (*held.shapes.shape, held.shapes_pointer)
+    for out, value in zip((out_count, out_rank, out_shapes), values, strict=True):
+        if out:
+            out[0] = value
+
+
+@exported("daliTensorListGetSourceInfo", HeldList)
+def get_source_info(held: HeldList, out: Any, index: int) -> None:
+    checked_index(index, len(held.data), "sample")
+    required(out)[0] = held.source_pointer(index, held.data._source_of(index))
+
+
+@exported("daliTensorListSetSourceInfo", HeldList)
+def set_source_info(held: HeldList, index: int, source: Any) -> None:
+    batch = held.data
+    checked_index(index, len(batch), "sample")
+    # A new list, as batches that were fed share the old one.
+    sources = list(map(batch._source_of, range(len(batch))))
+    sources[index] = pointers.text(source)
+    batch._sources = sources
+    held.source_texts.pop(index, None)
+
+
+@exported("daliTensorListViewAsTensor", HeldList)
+def view_as_tensor(held: HeldList, out: Any) -> None:
+    required(out)
+    shapes, layout = held.shapes, held.data.layout()
+    if not len(shapes) or (shapes != shapes[0]).any():
+        problem = "a tensor needs at least one sample, and samples of one shape"
+        raise Refusal(Result.INVALID_OPERATION, problem)
+    if not isinstance(held.data._samples, Packed):
+        raise Refusal(Result.INVALID_OPERATION, "the samples don't lie end to end in one buffer")
+    view = HeldTensor(held.placement)
+    shape = [len(shapes), *shapes[0].tolist()]
+    view.place(held.buffer, shape, held.dtype, layout and f"N{layout}", ())
+    view.stream, view.event = held.stream, held.event
+    out[0] = handles.issue(view)

@@ -1,0 +1,101 @@
+"""The `daliTensor` functions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._capi import pointers
+from feedline._capi.exports import exported
+from feedline._capi.held_data import HeldData, export_shared
+from feedline._capi.placement import Loan, Placement, start_of
+from feedline._capi.pointers import address_of, required
+from feedline.ir.element_type import DataType
+from feedline.storage import arrays
+from feedline.storage.device_tensors import TensorGPU
+from feedline.storage.tensor import Tensor
+
+
+class HeldTensor(HeldData):
+    noun = "tensor"
+    data: Tensor
+
+    def __init__(self, placement: Placement) -> None:
+        super().__init__(placement)
+        self.adopt(self._on(self.buffer), DataType.NO_TYPE, np.zeros((1, 1), np.int64), [0])
+
+    def place(
+        self,
+        buffer: Any,
+        shape: Sequence[int],
+        dtype: DataType,
+        layout: str,
+        loans: Sequence[Loan] | None = None,
+    ) -> None:
+        """Lie at the start of these bytes, which are borrowed if there is a list of loans."""
+        tensor = self._on(buffer)
+        tensor.resize(shape, dtype, layout)
+        tensor._source = self.data.source_info()
+        self.buffer, self.is_borrowed = buffer, self.is_borrowed or loans is not None
+        self.adopt(tensor, dtype, np.array([shape], np.int64), [start_of(buffer)], loans)
+
+    def _on(self, buffer: Any) -> Tensor:
+        return TensorGPU(buffer) if self.placement.on_gpu else Tensor(buffer)
+
+
+export_shared("daliTensor", HeldTensor)
+
+
+def _checked(
+    held: HeldTensor, rank: int, shape: Any, dtype: int, layout: Any
+) -> tuple[int, tuple[tuple[int, ...], DataType, str]]:
+    """The size in bytes, and the shape, type and layout."""
+    given = pointers.shapes(shape, 1, rank)[0].tolist()
+    element = pointers.element_type(dtype)
+    extents = arrays.checked_shape(given, element.numpy)
+    labels = arrays.layout_after_resize(held.data.layout(), pointers.labels(layout), rank)
+    return math.prod(extents) * element.numpy.itemsize, (extents, element, labels)
+
+
+@exported("daliTensorResize", HeldTensor)
+def resize(held: HeldTensor, rank: int, shape: Any, dtype: int, layout: Any) -> None:
+    byte_count, form = _checked(held, rank, shape, dtype, layout)
+    held.place(held.room_for(byte_count), *form)
+
+
+@exported("daliTensorAttachBuffer", HeldTensor)
+def attach_buffer(
+    held: HeldTensor, rank: int, shape: Any, dtype: int, layout: Any, data: Any, deleter: Any
+) -> None:
+    byte_count, form = _checked(held, rank, shape, dtype, layout)
+    if byte_count:
+        required(data, "the data")
+    held.await_caller()
+    loan = Loan(data, deleter)
+    buffer = held.placement.array_at(address_of(data), (byte_count,), arrays.BYTE, loan)
+    held.place(buffer, *form, [loan])
+
+
+@exported("daliTensorGetDesc", HeldTensor)
+def describe(held: HeldTensor, out: Any) -> None:
+    held.describe(0, required(out))
+
+
+@exported("daliTensorGetShape", HeldTensor)
+def get_shape(held: HeldTensor, out_rank: Any, out_shape: Any) -> None:
+    if out_rank:
+        out_rank[0] = held.data.ndim()
+    if out_shape:
+        out_shape[0] = held.shapes_pointer
+
+
+@exported("daliTensorGetSourceInfo", HeldTensor)
+def get_source_info(held: HeldTensor, out: Any) -> None:
+    required(out)[0] = held.source_pointer(0, held.data.source_info())
+
+
+@exported("daliTensorSetSourceInfo", HeldTensor)
+def set_source_info(held: HeldTensor, source: Any) -> None:
+    held.data._source = pointers.text(source)
+    held.source_texts.clear()
