@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import containers, file_lists, remote, rivals, scaling, speech, video
+from benchmarks import capi, containers, file_lists, remote, rivals, scaling, speech, video
 from benchmarks.bench import BATCH_SIZE, MOSAIC_BATCH_SIZE, Bench
 from benchmarks.datasets import find_photographs
 from benchmarks.report import print_setting
@@ -30,6 +30,7 @@ _PARTS = {
     "lists": file_lists.lists,
     "memory": scaling.memory,
     "remote": remote.remote,
+    "capi": capi.capi,
     "gpu": rivals.gpu,
     "cores": scaling.cores,
 }
