@@ -72,10 +72,11 @@ daliPipeline_h mirroring(const daliArgDesc_t *input_option) {
   daliPipeline_h pipeline = new_pipeline(2);
   daliStorageDevice_t device = placement.device_type;
   daliIODesc_t rows = {"rows", device}, mirrored = {"mirrored", device};
-  daliOperatorDesc_t source = {"ExternalSource", "rows", (daliBackend_t)device, .num_outputs = 1,
-                               .outputs = &rows, .num_args = !!input_option, .args = input_option};
-  daliOperatorDesc_t flip = {"Flip", NULL, (daliBackend_t)device, 1, 1, .inputs = &rows,
-                             .outputs = &mirrored};
+  daliOperatorDesc_t source = {"ExternalSource",    "rows",           (daliBackend_t)device,
+                               .num_outputs = 1,    .outputs = &rows, .num_args = !!input_option,
+                               .args = input_option};
+  daliOperatorDesc_t flip = {
+      "Flip", NULL, (daliBackend_t)device, 1, 1, .inputs = &rows, .outputs = &mirrored};
   OK(daliPipelineAddOperator(pipeline, &source));
   OK(daliPipelineAddOperator(pipeline, &flip));
   OK(daliPipelineSetOutputs(pipeline, 1, &(daliPipelineIODesc_t){"mirrored", device}));

@@ -13,8 +13,8 @@
 #define SHAPE(...) ((int64_t[]){__VA_ARGS__})
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
-#define CASE(name)                                                                    \
-  static void name(void);                                                             \
+#define CASE(name)                                                                     \
+  static void name(void);                                                              \
   __attribute__((constructor)) static void add_##name(void) { add_case(#name, name); } \
   static void name(void)
 

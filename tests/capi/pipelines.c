@@ -57,7 +57,8 @@ CASE(batches_come_in_order_and_outlive_the_pipeline) {
   OK(daliTensorListGetTensorDesc(list, &sample, 0));
   OK(daliTensorListGetBufferPlacement(list, &found));
   CHECK(!memcmp(sample.data, "gf", 2) && found.device_type == placement.device_type);
-  CHECK(daliTensorListGetStream(list, &stream) == (found.device_type ? DALI_SUCCESS : DALI_NO_DATA));
+  CHECK(daliTensorListGetStream(list, &stream) ==
+        (found.device_type ? DALI_SUCCESS : DALI_NO_DATA));
   OK(daliTensorListDecRef(list, NULL));
 }
 
@@ -81,7 +82,8 @@ CASE(an_input_without_copies_holds_the_buffer) {
   OK(daliTensorListCreate(&list, placement));
   OK(daliTensorListAttachBuffer(list, 1, 3, SHAPE(1, 3, 1), DALI_UINT8, "HWC", letters, NULL,
                                 counting(&calls)));
-  REFUSED(INVALID_ARGUMENT, daliPipelineFeedInput(pipeline, "rows", list, NULL, DALI_FEED_INPUT_COPY_MASK, NULL));
+  REFUSED(INVALID_ARGUMENT,
+          daliPipelineFeedInput(pipeline, "rows", list, NULL, DALI_FEED_INPUT_COPY_MASK, NULL));
   OK(daliPipelineFeedInput(pipeline, "rows", list, NULL, DALI_FEED_INPUT_FORCE_COPY, NULL));
   OK(daliPipelineFeedInput(pipeline, "rows", list, NULL, DALI_FEED_INPUT_NO_COPY, NULL));
   OK(daliTensorListDecRef(list, NULL));
@@ -149,7 +151,8 @@ CASE(inputs_and_outputs_are_described) {
   OK(daliPipelineGetInputDesc(pipeline, ports, "typed"));
   OK(daliPipelineGetOutputDesc(pipeline, ports + 1, 0));
   for (daliPipelineIODesc_t *port = ports; port < ports + 2; port++) {
-    CHECK(port->dtype_present && port->dtype == DALI_FLOAT && port->ndim_present && port->ndim == 2);
+    CHECK(port->dtype_present && port->dtype == DALI_FLOAT && port->ndim_present &&
+          port->ndim == 2);
     CHECK(!strcmp(port->name, "typed") && !strcmp(port->layout, "HW") && port->device == device);
   }
   OK(daliPipelineGetOutputCount(pipeline, &count));
@@ -161,7 +164,8 @@ CASE(inputs_and_outputs_are_described) {
 static daliResult_t add(daliPipeline_h pipeline, const char *schema, const char *input,
                         const char *output, int arg_count, const daliArgDesc_t *args) {
   daliIODesc_t from = {input}, to = {output};
-  daliOperatorDesc_t desc = {schema, NULL, DALI_BACKEND_CPU, !!input, 1, arg_count, 0, &from, &to, args};
+  daliOperatorDesc_t desc = {schema, NULL, DALI_BACKEND_CPU, !!input, 1, arg_count, 0, &from,
+                             &to,    args};
   return daliPipelineAddOperator(pipeline, &desc);
 }
 
@@ -186,12 +190,24 @@ CASE(arguments_of_every_kind_arrive) {
   REFUSED(INVALID_ARGUMENT, add(pipeline, "Flip", "row", "x", 1, &unknown));
   SAYS("Did you mean 'horizontal'");
   REFUSED(INVALID_ARGUMENT, add(pipeline, "Flip", "row", "x", 1, NULL));
-  REFUSED(INVALID_ARGUMENT, add(pipeline, "Flip", "row", "x", 1, &(daliArgDesc_t){"vertical", DALI_INT_VEC, .size = -1}));
-  REFUSED(INVALID_ARGUMENT, add(pipeline, "Flip", "row", "x", 1, &(daliArgDesc_t){"vertical", DALI_TF_FEATURE}));
-  OK(add(pipeline, "Cast", "row", "bytes", 1, &(daliArgDesc_t){"dtype", DALI_UINT64, .uvalue = DALI_UINT8}));
-  OK(add(pipeline, "random__CoinFlip", NULL, "heads", 1, &(daliArgDesc_t){"probability", DALI_FLOAT, .fvalue = 1}));
-  daliOperatorDesc_t last = {"CropMirrorNormalize", "last", DALI_BACKEND_CPU, 1, 1, COUNT(shift), 1,
-                             &(daliIODesc_t){"bytes"}, &(daliIODesc_t){"out"}, shift,
+  REFUSED(INVALID_ARGUMENT, add(pipeline, "Flip", "row", "x", 1,
+                                &(daliArgDesc_t){"vertical", DALI_INT_VEC, .size = -1}));
+  REFUSED(INVALID_ARGUMENT,
+          add(pipeline, "Flip", "row", "x", 1, &(daliArgDesc_t){"vertical", DALI_TF_FEATURE}));
+  OK(add(pipeline, "Cast", "row", "bytes", 1,
+         &(daliArgDesc_t){"dtype", DALI_UINT64, .uvalue = DALI_UINT8}));
+  OK(add(pipeline, "random__CoinFlip", NULL, "heads", 1,
+         &(daliArgDesc_t){"probability", DALI_FLOAT, .fvalue = 1}));
+  daliOperatorDesc_t last = {"CropMirrorNormalize",
+                             "last",
+                             DALI_BACKEND_CPU,
+                             1,
+                             1,
+                             COUNT(shift),
+                             1,
+                             &(daliIODesc_t){"bytes"},
+                             &(daliIODesc_t){"out"},
+                             shift,
                              &(daliArgInputDesc_t){"mirror", "heads"}};
   OK(daliPipelineAddOperator(pipeline, &last));
   OK(daliPipelineSetOutputs(pipeline, 1, &(daliPipelineIODesc_t){"out"}));
@@ -204,13 +220,25 @@ CASE(arguments_of_every_kind_arrive) {
 /* The current folder has these files, each with its name as its content. */
 static daliPipeline_h reading(const char *last_file) {
   daliPipeline_h pipeline = new_pipeline(1);
-  daliArgDesc_t files = {"files", DALI_STRING_VEC, .size = 3, .arr = (const char *[]){"a", "bb", last_file}};
-  daliOperatorDesc_t reader = {"readers__File", "reader", .num_outputs = 2, .num_args = 1, .args = &files,
-                               .outputs = (daliIODesc_t[]){{"content"}, {"label"}}};
+  daliArgDesc_t files = {"files", DALI_STRING_VEC, .size = 3,
+                         .arr = (const char *[]){"a", "bb", last_file}};
+  daliOperatorDesc_t reader = {
+      "readers__File", "reader",       .num_outputs = 2,
+      .num_args = 1,   .args = &files, .outputs = (daliIODesc_t[]){{"content"}, {"label"}}};
   OK(daliPipelineAddOperator(pipeline, &reader));
   OK(daliPipelineSetOutputs(pipeline, 1, &(daliPipelineIODesc_t){"content"}));
   OK(daliPipelineBuild(pipeline));
   return pipeline;
+}
+
+CASE(a_missing_folder_is_named) {
+  daliPipeline_h pipeline = new_pipeline(1);
+  OK(add(pipeline, "FileReader", NULL, "content", 1,
+         &(daliArgDesc_t){"file_root", DALI_STRING, .str = "absent"}));
+  OK(daliPipelineSetOutputs(pipeline, 1, &(daliPipelineIODesc_t){"content"}));
+  REFUSED(PATH_NOT_FOUND, daliPipelineBuild(pipeline));
+  SAYS("absent");
+  OK(daliPipelineDestroy(pipeline));
 }
 
 CASE(a_checkpoint_carries_the_position_and_the_callers_data) {
@@ -270,7 +298,8 @@ CASE(parameters_replace_the_stored_ones) {
     DALI_SET_PARAM(params, prefetch_queue_depths, (daliPrefetchQueueSizes_t){3, 3});
     DALI_SET_PARAM(params, exec_type, depth == 1 ? DALI_EXEC_SIMPLE : DALI_EXEC_DYNAMIC);
     OK(daliPipelineDeserialize(&pipeline, stored, size, &params));
-    REFUSED(INVALID_OPERATION, daliPipelineAddExternalInput(pipeline, &(daliPipelineIODesc_t){"x"}));
+    REFUSED(INVALID_OPERATION,
+            daliPipelineAddExternalInput(pipeline, &(daliPipelineIODesc_t){"x"}));
     OK(daliPipelineBuild(pipeline));
     OK(daliPipelineGetFeedCount(pipeline, &count, "rows"));
     CHECK(count == depth);

@@ -27,7 +27,8 @@ CASE(threads_race_to_start_and_leave_signals_and_locale_alone) {
   signal(SIGINT, SIG_DFL);
   for (int i = 1; i < 32; i++) sigaction(i, NULL, before + i);
   on_threads(start, NULL);
-  for (int i = 1; i < 32; i++) CHECK(!sigaction(i, NULL, &after) && after.sa_handler == before[i].sa_handler);
+  for (int i = 1; i < 32; i++)
+    CHECK(!sigaction(i, NULL, &after) && after.sa_handler == before[i].sa_handler);
   CHECK(!strcmp(setlocale(LC_ALL, NULL), "C"));
 }
 

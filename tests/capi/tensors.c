@@ -67,8 +67,10 @@ CASE(a_tensor_gives_its_buffer_back_once) {
   int count;
   OK(daliTensorCreate(&tensor, placement));
   daliDeleter_t deleter = counting(&calls);
-  REFUSED(INVALID_ARGUMENT, daliTensorAttachBuffer(tensor, 1, SHAPE(6), DALI_FLOAT, "HW", first, deleter));
-  REFUSED(INVALID_ARGUMENT, daliTensorAttachBuffer(tensor, 1, SHAPE(6), DALI_FLOAT, "", NULL, deleter));
+  REFUSED(INVALID_ARGUMENT,
+          daliTensorAttachBuffer(tensor, 1, SHAPE(6), DALI_FLOAT, "HW", first, deleter));
+  REFUSED(INVALID_ARGUMENT,
+          daliTensorAttachBuffer(tensor, 1, SHAPE(6), DALI_FLOAT, "", NULL, deleter));
   OK(daliTensorAttachBuffer(tensor, 1, SHAPE(6), DALI_FLOAT, "W", first, deleter));
   OK(daliTensorResize(tensor, 1, SHAPE(2), DALI_FLOAT, NULL));
   OK(daliTensorResize(tensor, 1, SHAPE(24), DALI_UINT8, NULL));
@@ -205,8 +207,9 @@ CASE(a_list_borrows_a_buffer) {
                                                        NULL, counting(&dense)));
   OK(daliTensorListAttachBuffer(list, 2, 1, SHAPE(2, 2), DALI_UINT8, "W", letters,
                                 (ptrdiff_t[]){1, 3}, counting(&dense)));
-  REFUSED(INVALID_OPERATION, daliTensorListResize(list, 1, 1, SHAPE(9), DALI_UINT8, NULL));
+  OK(daliTensorListResize(list, 1, 1, SHAPE(4), DALI_UINT8, NULL));
   OK(daliTensorListViewAsTensor(list, &view));
+  OK(daliTensorListResize(list, 1, 1, SHAPE(9), DALI_UINT8, NULL)); /* moves to its own memory */
   OK(daliTensorListAttachBuffer(list, 2, 1, SHAPE(2, 2), DALI_UINT8, NULL, letters,
                                 (ptrdiff_t[]){6, 0}, counting(&apart)));
   OK(daliTensorCopyOut(view, copy, placement, NULL, DALI_COPY_SYNC));
@@ -229,10 +232,12 @@ CASE(a_list_borrows_samples) {
                                 {3, SHAPE(1, 2, 1), DALI_INT8, NULL, second}};
   daliTensorList_h list;
   OK(daliTensorListCreate(&list, placement));
-  REFUSED(INVALID_ARGUMENT, daliTensorListAttachSamples(list, 2, -1, DALI_NO_TYPE, NULL, samples, deleters));
+  REFUSED(INVALID_ARGUMENT,
+          daliTensorListAttachSamples(list, 2, -1, DALI_NO_TYPE, NULL, samples, deleters));
   SAYS("sample 1");
   samples[1].dtype = DALI_UINT8;
-  REFUSED(INVALID_ARGUMENT, daliTensorListAttachSamples(list, 2, 3, DALI_UINT8, "CHW", samples, deleters));
+  REFUSED(INVALID_ARGUMENT,
+          daliTensorListAttachSamples(list, 2, 3, DALI_UINT8, "CHW", samples, deleters));
   REFUSED(INVALID_ARGUMENT, daliTensorListAttachSamples(list, 0, -1, DALI_UINT8, NULL, NULL, NULL));
   OK(daliTensorListAttachSamples(list, 0, 1, DALI_UINT8, NULL, NULL, NULL));
   OK(daliTensorListAttachSamples(list, 1, 3, DALI_UINT8, NULL, samples, NULL));

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
+from video_files import write_video
 
 from feedline import Pipeline, fn
 from feedline._capi import library, source
@@ -84,6 +85,11 @@ def test_on_a_gpu_and_in_pinned_memory(program):
 
 def test_threads_memory_and_the_life_of_the_process(program):
     passes(program, cases("process.c"), NO_GPU)
+
+
+def test_a_video_input(program):
+    write_video(program.parent / "clip.mp4", 4)
+    passes(program, cases("video.c"), NO_GPU)
 
 
 def test_every_function_has_a_case():

@@ -26,9 +26,10 @@ static daliResult_t record_error(daliResult_t error, const char *message) {
 }
 
 static void record_start_failure(const char *cause) {
-  snprintf(start_failure, MESSAGE_SIZE,
-           "Feedline can't start in %s: %s. Run `feedline capi` again, and link with what it gives.",
-           FEEDLINE_PYTHON, cause);
+  snprintf(
+      start_failure, MESSAGE_SIZE,
+      "Feedline can't start in %s: %s. Run `feedline capi` again, and link with what it gives.",
+      FEEDLINE_PYTHON, cause);
 }
 
 daliResult_t daliGetLastError(void) { return last_error; }

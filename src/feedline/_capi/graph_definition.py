@@ -57,8 +57,13 @@ class GraphDefinition:
 
     def add_input(self, port: Port) -> None:
         kind = port.type
-        declared = {"dtype": kind.dtype, "ndim": kind.shape.rank, "layout": kind.layout}
-        node = external_source(name=port.name, device=port.device, **declared)
+        node = external_source(
+            name=port.name,
+            device=port.device,
+            dtype=kind.dtype,
+            ndim=kind.shape.rank,
+            layout=kind.layout,
+        )
         self._add(port.name, [port.name], [node])
 
     def add_operator(self, desc: Any) -> None:

@@ -28,7 +28,6 @@ class HeldData(Held):
         self.event: Event | None = None
         self.buffer: Any = placement.empty(0)
         """The bytes that a resize may use."""
-        self.is_borrowed = False
         self._loans: Sequence[Loan] = ()
 
     def adopt(
@@ -39,7 +38,7 @@ class HeldData(Held):
         addresses: list[int],
         loans: Sequence[Loan] | None = None,
     ) -> None:
-        """Take new contents. Without loans, they are in the memory that it had or in its own."""
+        """Take new contents. Unless loans are given, those that it has stay."""
         # Deleters must find the new state complete, so the old one is dropped last.
         old = vars(self).copy()
         self.data, self.dtype, self.addresses = data, dtype, addresses
@@ -56,9 +55,6 @@ class HeldData(Held):
     def room_for(self, byte_count: int) -> Any:
         if byte_count <= self.buffer.nbytes:
             return self.buffer
-        if self.is_borrowed:
-            problem = f"a borrowed buffer of {self.buffer.nbytes} bytes can't grow to {byte_count}"
-            raise Refusal(Result.INVALID_OPERATION, problem)
         self.await_caller()
         return self.placement.empty(byte_count)
 

@@ -44,11 +44,10 @@ class HeldList(HeldData):
         layout: str,
         loans: Sequence[Loan] | None = None,
     ) -> None:
-        """Lie in these bytes, which are borrowed if there are loans."""
         offsets, _ = end_to_end(shapes, dtype.numpy)
         kind = DeviceSamples if self.placement.on_gpu else Packed
         batch = self._batch(kind(buffer, offsets, shapes, dtype.numpy), layout)
-        self.buffer, self.is_borrowed = buffer, self.is_borrowed if loans is None else bool(loans)
+        self.buffer = buffer
         self.adopt(batch, dtype, shapes, (offsets + start_of(buffer)).tolist(), loans)
 
     def scatter(
@@ -64,7 +63,7 @@ class HeldList(HeldData):
             self.placement.array_at(address, tuple(shape), dtype.numpy, loan)
             for address, shape, loan in zip(addresses, shapes.tolist(), itertools.cycle(loans))
         ]
-        self.buffer, self.is_borrowed = self.placement.empty(0), False
+        self.buffer = self.placement.empty(0)
         self.adopt(self._batch(samples, layout), dtype, shapes, addresses, loans)
 
     def _batch(self, samples: Any, layout: str) -> TensorList:
@@ -89,7 +88,8 @@ def _checked(
 def resize(held: HeldList, count: int, rank: int, shapes: Any, dtype: int, layout: Any) -> None:
     table = pointers.shapes(shapes, count, rank)
     byte_count, form = _checked(held, table, dtype, pointers.labels(layout))
-    held.pack(held.room_for(byte_count), *form, None if held.is_borrowed else ())
+    buffer = held.room_for(byte_count)
+    held.pack(buffer, *form, None if buffer is held.buffer and buffer.nbytes else ())
 
 
 @exported("daliTensorListAttachBuffer", HeldList)

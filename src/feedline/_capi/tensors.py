@@ -11,6 +11,7 @@ from feedline._capi.exports import exported
 from feedline._capi.held_data import HeldData, export_shared
 from feedline._capi.placement import Loan, Placement, start_of
 from feedline._capi.pointers import address_of, required
+from feedline._capi.results import Refusal, Result
 from feedline.ir.element_type import DataType
 from feedline.storage import arrays
 from feedline.storage.device_tensors import TensorGPU
@@ -23,6 +24,7 @@ class HeldTensor(HeldData):
 
     def __init__(self, placement: Placement) -> None:
         super().__init__(placement)
+        self.is_borrowed = False
         self.adopt(self._on(self.buffer), DataType.NO_TYPE, np.zeros((1, 1), np.int64), [0])
 
     def place(
@@ -61,6 +63,9 @@ def _checked(
 @exported("daliTensorResize", HeldTensor)
 def resize(held: HeldTensor, rank: int, shape: Any, dtype: int, layout: Any) -> None:
     byte_count, form = _checked(held, rank, shape, dtype, layout)
+    if held.is_borrowed and byte_count > held.buffer.nbytes:
+        problem = f"a borrowed buffer of {held.buffer.nbytes} bytes can't grow to {byte_count}"
+        raise Refusal(Result.INVALID_OPERATION, problem)
     held.place(held.room_for(byte_count), *form)
 
 

@@ -193,7 +193,7 @@ DALI_API daliResult_t daliTensorListIncRef(daliTensorList_h list, int *out_count
 DALI_API daliResult_t daliTensorListDecRef(daliTensorList_h list, int *out_count);
 DALI_API daliResult_t daliTensorListRefCount(daliTensorList_h list, int *out_count);
 
-/* The samples then lie end to end. */
+/* The samples then lie end to end. Attached memory that they can't use is given back. */
 DALI_API daliResult_t daliTensorListResize(
     daliTensorList_h list, int num_samples, int ndim, const int64_t *shapes, daliDataType_t dtype,
     const char *layout);
