@@ -15,7 +15,7 @@ from feedline._capi.running import Traces
 from feedline._capi.tensor_lists import HeldList
 from feedline.devices.interface import DeviceArray
 from feedline.storage.arrays import BYTE
-from feedline.storage.batch import copied, packed
+from feedline.storage.batch import Packed, copied, shapes_of
 from feedline.storage.device_batch import end_to_end
 from feedline.storage.device_tensors import TensorListGPU
 from feedline.storage.gpu import lend
@@ -62,13 +62,13 @@ def get(held: HeldOutputs, out: Any, index: int) -> None:
         problem = f"output {index} is {batch.dtype.numpy}, for which there is no daliDataType_t"
         raise Refusal(Result.INVALID_TYPE, problem)
     buffer, shapes = _in_one_piece(batch)
+    contents = buffer, shapes, batch.dtype, batch.layout()
     if isinstance(buffer, DeviceArray):
-        result = HeldList(Placement(True, buffer.device))
+        result = HeldList(Placement(True, buffer.device), contents)
         result.stream = held.stream
         lend(buffer)
     else:
-        result = HeldList(Placement())
-    result.pack(buffer, shapes, batch.dtype, batch.layout())
+        result = HeldList(Placement(), contents)
     result.data._sources = batch._sources
     out[0] = handles.issue(result)
 
@@ -79,13 +79,15 @@ def _in_one_piece(batch: TensorList) -> tuple[Any, np.ndarray]:
         there = batch._end_to_end()
         start, stop = there.span()
         return there.buffer.part(start, (stop - start,), BYTE), there.shapes
-    if not isinstance(batch._samples, list):
-        samples = packed(batch._samples)
+    samples = batch._samples
+    if isinstance(samples, np.ndarray) and samples.flags.writeable:
+        return samples.reshape(-1).view(BYTE), shapes_of(samples)
+    if isinstance(samples, Packed):
         offsets, byte_count = end_to_end(samples.shapes, samples.dtype)
         start, buffer = samples.offsets[0], samples.buffer.reshape(-1).view(BYTE)
         if buffer.flags.writeable and np.array_equal(samples.offsets - start, offsets):
             return buffer[start : start + byte_count], samples.shapes
-    batch._samples = copied(np.empty, batch._samples)
+    batch._samples = copied(np.empty, samples)
     return _in_one_piece(batch)
 
 

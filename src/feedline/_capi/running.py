@@ -81,7 +81,10 @@ class Running:
             traces[name, "depleted"] = "true" if not fed.data_ids and fed.last is None else "false"
             if isinstance(fed.source, VideoSource) and fed.data_ids and fed.data_ids[0]:
                 traces[name, "next_output_data_id"] = fed.data_ids[0]
-        return self.pipeline.run(), traces
+        batches = self.pipeline.run()
+        if self.pipeline.exec_async and not self.inputs:
+            self.pipeline.schedule_run()  # so that no worker idles until the caller asks again
+        return batches, traces
 
     def _schedule(self) -> None:
         # Repeats are queued here, or a later feed would take the place of one that is due.

@@ -31,10 +31,15 @@ class HeldList(HeldData):
     noun = "tensor list"
     data: TensorList
 
-    def __init__(self, placement: Placement) -> None:
+    def __init__(
+        self, placement: Placement, contents: tuple[Any, np.ndarray, DataType, str] | None = None
+    ) -> None:
         super().__init__(placement)
-        self.pack(self.buffer, np.zeros((0, 0), np.int64), DataType.UINT8, "")
-        self.dtype = DataType.NO_TYPE
+        if contents:
+            self.pack(*contents)
+        else:
+            self.pack(self.buffer, np.zeros((0, 0), np.int64), DataType.UINT8, "")
+            self.dtype = DataType.NO_TYPE
 
     def pack(
         self,
