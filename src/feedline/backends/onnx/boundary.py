@@ -58,7 +58,7 @@ def _kept_outputs(graph: Graph) -> list[int]:
     read: set[Node] = set()
     for node in graph.nodes:
         makers = {value.node for value in node.operands}
-        if node.op == "external_source" or node.op.startswith("decoders.") or makers & served:
+        if node.op.startswith(("external_source", "decoders.", "peek_")) or makers & served:
             served.add(node)
         if _is_reader(node) or makers & read:
             read.add(node)
@@ -106,7 +106,11 @@ def _on_parameters(graph: Graph) -> Graph:
         moves[value] = Value(Node("parameter", (), {"position": position}, **fields))  # type: ignore[arg-type]
         if node.op == "decode_window":  # what peeks at the file's header gets the input's shape
             moves[node.inputs[1]] = derive(node, "whole", moves[value], device="cpu")
-    return _pruned(graph.substitute(moves))
+    graph = _pruned(graph.substitute(moves))
+    for node in (each for each in graph.nodes if each.op == "image_header"):
+        problem = "can't be exported to ONNX, unless a decoder makes an input of the same image"
+        raise PipelineError(node.origin.cite(problem))
+    return graph
 
 
 def _has_own_name(node: Node) -> bool:

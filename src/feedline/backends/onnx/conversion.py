@@ -35,7 +35,8 @@ def _whole(reals: Array, dtype: np.dtype[Any], truncates: bool) -> Array:
     limits, real = np.iinfo(dtype), reals.dtype.type
     is_exact = int(real(limits.max)) == limits.max
     highest = real(limits.max) if is_exact else np.nextafter(real(limits.max), real(0))
-    bounded: Array = np.clip(where(np.isnan(reals), 0, reals), limits.min, highest)
+    reals = where(np.isnan(reals), 0, reals)
+    bounded: Array = np.clip(reals, limits.min, highest)
     # Adding a whole half would carry the number just below it up to 1.
     half = 0 if truncates else np.nextafter(real(0.5), real(0))
     if dtype.kind == "u":

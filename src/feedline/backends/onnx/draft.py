@@ -13,8 +13,8 @@ from feedline.ir.extras import import_extra
 
 OPSET = 14
 """The oldest that is written. Any later one can be."""
-REFUSED = "refused: "
-"""Begins the name of a node that fails on bad input. Engines quote it in their error."""
+_REFUSED = "refused: "
+"""Begins the name of a node that fails on bad input. Engines quote that name."""
 
 Array = Any
 """A `Term`, or a constant."""
@@ -98,6 +98,8 @@ class Draft:
         self.onnx = import_extra("onnx", "onnx")
         self.opset, self._prefix = opset, prefix
         self.inputs: list[Term] = []
+        self.conditions: list[Term] | None = None
+        """If it is a list, what the input must satisfy is gathered here and fails nothing."""
         self._declared: list[Any] = []
         self._nodes: list[Any] = []
         self._constants: dict[str, np.ndarray] = {}
@@ -155,16 +157,22 @@ class Draft:
     def required(self, value: Array, sound: Array, problem: str) -> Array:
         """The value, in a model that fails unless all of `sound` is true.
 
-        ONNX has no assertion, but every engine refuses to reshape one element into two.
+        ONNX has no assertion, but three elements can't be reshaped into one. An engine that does
+        not check that reads only the first, which is harmless.
         """
         if not isinstance(sound, Term):
             if not np.all(sound):
                 raise ValueError(problem)
             return value
-        count = 2 - sound.astype(np.float32).reduced("ReduceMin").astype(np.int64)
-        zero = self.add("Reshape", np.zeros((1, 1), np.float32), count, label=REFUSED + problem)
+        holds = sound.astype(np.float32).reduced("ReduceMin")
+        if self.conditions is not None:
+            self.conditions.append(holds)
+            return value
+        elements, count = count_to(3 - holds, np.float32), (1 + holds).astype(np.int64)
+        zero = self.add("Reshape", elements, count, label=_REFUSED + problem)
+        zero = zero.reduced("ReduceMin", [0])
         dtype = value.dtype if isinstance(value, Term) else np.asarray(value).dtype
-        return zero.reduced("ReduceSum", [0]).astype(dtype) + self.term(value)
+        return zero.astype(dtype) + self.term(value)
 
     def model(self, outputs: Mapping[str, tuple[Term, Signature]]) -> Any:
         """All that the outputs depend on."""

@@ -66,8 +66,9 @@ def normalize(call: Call) -> Array:
     if "mean" in moments:
         centred = values - moments["mean"]
     else:
-        rough = values - total(values) / count
-        centred = rough - total(rough) / count  # so that flat input gives exactly 0
+        # Measured from one of its own values, flat input gives exactly 0.
+        levels = values - values.reduced("ReduceMax", [x + 1 for x in axes]) if axes else values
+        centred = levels - total(levels) / count
     if "stddev" in moments and not operator.epsilon:
         gain = operator.scale / moments["stddev"]
     else:

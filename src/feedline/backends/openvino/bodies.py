@@ -45,8 +45,9 @@ class _FedAxis(NamedTuple):
 
 
 def model_of(node: Node) -> tuple[Any, list[Feed]]:
-    """Raises a PipelineError if some part has no translation."""
+    """A second output, if any, has a 0 for bad input. With no translation, a PipelineError."""
     body, draft = body_of(node), Draft()
+    draft.conditions = []
     feeds: list[Feed] = []
     values: dict[Value, Any] = {}
     users = body.users()
@@ -70,7 +71,11 @@ def model_of(node: Node) -> tuple[Any, list[Feed]]:
     translate(draft, body.nodes, values)
     result = values[body.outputs[0]]
     signature = result.dtype, [None] * (result.rank + 1)
-    return draft.model({"output": (result.values, signature)}), feeds
+    outputs: dict[str, Any] = {"output": (result.values, signature)}
+    if draft.conditions:
+        holds = draft.add("Concat", *draft.conditions, axis=0)
+        outputs["conditions"] = holds, (holds.dtype, [len(draft.conditions)])
+    return draft.model(outputs), feeds
 
 
 def _as_batch(sample: np.ndarray) -> np.ndarray:

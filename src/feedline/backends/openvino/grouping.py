@@ -12,9 +12,11 @@ from feedline.ir.errors import PipelineError
 from feedline.ir.graph import Graph, Node, Value
 from feedline.operators.registry import operator_of
 from feedline.operators.structure.fused import fuse
-from feedline.operators.tensor.view import View
 
 ON_OPENVINO = "on_openvino"
+
+# OpenVINO could not make these quicker, and would allocate before their size is checked.
+_COPIES = ("pad_to",)
 
 # OpenVINO computes in float32, which holds these exactly.
 _EXACT = {
@@ -31,13 +33,8 @@ def group_for_openvino(graph: Graph) -> Graph:
         roots = {root_of.get(reader) for reader in users[Value(node)]}
         root_of[node] = (roots.pop() if len(roots) == 1 else None) or node
         groups[root_of[node]].append(node)
-    return graph.substitute(
-        {
-            Value(root): Value(_fused(members[::-1]))
-            for root, members in groups.items()
-            if any(operator_of(member).by_sample for member in members)
-        }
-    )
+    fused = {Value(root): Value(_fused(members[::-1])) for root, members in groups.items()}
+    return graph.substitute(fused)
 
 
 def _fused(members: list[Node]) -> Node:
@@ -55,10 +52,10 @@ def _fused(members: list[Node]) -> Node:
 
 def _suits(node: Node) -> bool:
     """Batches of small values, such as draws and plans, are not worth a request for each sample."""
-    if node.op not in TRANSLATORS or node.preserve:
+    if node.op not in TRANSLATORS or node.op in _COPIES or node.preserve:
         return False
     operator, result = operator_of(node), node.types[0]
-    if not (operator.by_sample or isinstance(operator, View)) or result.layout is None:
+    if not operator.by_sample or result.layout is None:
         return False
     if any(x.type.dtype is None or x.type.shape.rank is None for x in node.operands):
         return False

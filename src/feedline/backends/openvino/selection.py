@@ -7,7 +7,6 @@ import numpy as np
 
 from feedline.backends.cpu import selection as cpu
 from feedline.backends.cpu.chain import _Results
-from feedline.backends.onnx.draft import REFUSED
 from feedline.backends.openvino import engine
 from feedline.backends.openvino.bodies import TAKE_PLANS, model_of
 from feedline.backends.openvino.grouping import ON_OPENVINO
@@ -60,7 +59,7 @@ class OpenVinoStep(Step):
             failure = doubt.__cause__
         self._on_cpu = self._on_cpu or BodyStep(self.node, body_of(self.node), cpu.step_for)
         batches = yield from self._on_cpu.run(context, operands)  # type: ignore[misc]
-        if failure and REFUSED not in str(failure):
+        if failure:
             raise failure  # the input is sound, so the engine is at fault
         return batches
 
@@ -79,6 +78,8 @@ class OpenVinoStep(Step):
         except RuntimeError as error:
             raise _Doubt from error
         self._requests.idle = request
+        if len(outputs) > 1 and not outputs[1].all():
+            raise _Doubt
         return outputs[0][0, ...]
 
 
