@@ -16,7 +16,7 @@ def core() -> Any:
 
 
 def compiled(model: Any, workers: int) -> Any:
-    """With a stream of one thread for each worker, a request runs on the worker that makes it."""
+    """A stream of one thread for each worker, which sleeps while that runs its request."""
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",
         "EXECUTION_MODE_HINT": "ACCURACY",

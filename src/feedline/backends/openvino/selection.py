@@ -39,7 +39,7 @@ class OpenVinoStep(Step):
             {each.attributes["position"] for each in nodes if each.op == "parameter"}
             for nodes in (plans, arguments)
         )
-        self._on_cpu: Step | None = None
+        self._on_cpu: BodyStep | None = None
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         kind, size = self.node.types[0], context.tick.size
@@ -58,7 +58,7 @@ class OpenVinoStep(Step):
         except _Doubt as doubt:
             failure = doubt.__cause__
         self._on_cpu = self._on_cpu or BodyStep(self.node, body_of(self.node), cpu.step_for)
-        batches = yield from self._on_cpu.run(context, operands)  # type: ignore[misc]
+        batches = yield from self._on_cpu.run(context, operands)
         if failure:
             raise failure  # the input is sound, so the engine is at fault
         return batches
