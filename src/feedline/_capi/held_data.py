@@ -155,8 +155,7 @@ def _ready_event(held: HeldData, out: Any) -> Result:
     if held.event is None:
         return Result.NO_DATA
     # The simulator's events are not CUDA's, so any number that tells them apart will do.
-    cuda_event = getattr(held.event, "_event", None)
-    out[0] = c.ffi.cast("cudaEvent_t", cuda_event.ptr if cuda_event else id(held.event))
+    out[0] = c.ffi.cast("cudaEvent_t", getattr(held.event, "handle", id(held.event)))
     return Result.SUCCESS
 
 

@@ -12,8 +12,9 @@ from feedline._capi.pointers import required
 from feedline._capi.results import Refusal, Result, checked_index
 from feedline._capi.running import Running
 from feedline._capi.tensor_lists import HeldList
-from feedline.frontend.pipeline import Pipeline, _parse
+from feedline.frontend.pipeline import Pipeline
 from feedline.frontend.settings import Settings
+from feedline.frontend.stored_pipelines import parse_pipeline
 from feedline.ir import serialization
 from feedline.ir.element_type import DataType
 from feedline.ir.graph import Value
@@ -93,7 +94,7 @@ def create(out: Any, params: Any) -> None:
 def deserialize(out: Any, data: Any, size: int, params: Any) -> None:
     required(out)
     content = pointers.content(data, min(size, serialization.MAX_BYTES + 1), "the pipeline")
-    graph, stored = _parse(content)
+    graph, stored = parse_pipeline(content)
     held = HeldPipeline(_settings(params) if params else {}, content)
     declared = Settings.of(stored | held.settings).declared_outputs(len(graph.outputs))
     names = [_output_name(value, graph.nodes.index(value.node)) for value in graph.outputs]

@@ -24,7 +24,8 @@ class _Event:
         self._gpu = gpu
         with gpu():
             self._event = cupy.cuda.Event(block=True)  # a waiting thread sleeps
-            runtime.eventRecord(self._event.ptr, stream)
+            self.handle = self._event.ptr
+            runtime.eventRecord(self.handle, stream)
 
     def is_done(self) -> bool:
         with self._gpu():

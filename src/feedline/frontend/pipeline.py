@@ -14,6 +14,7 @@ from feedline.formats.access import writing_atomically
 from feedline.frontend import building, definition
 from feedline.frontend.setting_attributes import SettingAttributes
 from feedline.frontend.settings import Settings
+from feedline.frontend.stored_pipelines import dump_pipeline, parse_pipeline
 from feedline.frontend.worker_processes import WorkerProcesses
 from feedline.ir import serialization
 from feedline.ir.element_type import DataType
@@ -345,9 +346,7 @@ class Pipeline(SettingAttributes):
         if define_graph is not None:
             self.__define(define_graph)
         self.__analysed_graph()
-        settings = asdict(self._pipeline_settings)
-        del settings["index_dir"], settings["index_memory_limit"]  # they suit one machine
-        data = serialization.dump(self.__defined_graph(), settings)
+        data = dump_pipeline(self.__defined_graph(), self._pipeline_settings)
         if filename is not None:
             _write(filename, data)
         return data
@@ -382,7 +381,7 @@ class Pipeline(SettingAttributes):
                 serialized_pipeline = file.read(serialization.MAX_BYTES + 1)
         elif filename is not None or serialized_pipeline is None:
             raise ArgumentError("give either 'serialized_pipeline' or 'filename'")
-        graph, settings = _parse(serialized_pipeline)
+        graph, settings = parse_pipeline(serialized_pipeline)
         pipeline = Pipeline(**(settings | kwargs))
         pipeline.__graph = graph
         pipeline.build()
@@ -392,7 +391,7 @@ class Pipeline(SettingAttributes):
         """Take the graph of a serialized pipeline, and those settings that this one lacks."""
         if self.__executor is not None:
             raise PipelineError("the pipeline is built, so its graph can't change")
-        self.__graph, theirs = _parse(serialized_pipeline)
+        self.__graph, theirs = parse_pipeline(serialized_pipeline)
         defaults = asdict(Settings())
         own = {x: y for x, y in asdict(self._pipeline_settings).items() if y != defaults[x]}
         self._pipeline_settings, self.__analysed = Settings.of(theirs | own), None
@@ -478,13 +477,3 @@ def as_outputs(returned: Any) -> Sequence[Any]:
 def _write(filename: _Path, data: bytes) -> None:
     with writing_atomically(filename) as file:
         file.write(data)
-
-
-def _parse(data: bytes | str) -> tuple[Graph, dict[str, Any]]:
-    if not isinstance(data, str | bytes | bytearray | memoryview):
-        kind = type(data).__name__
-        raise ArgumentError(f"'serialized_pipeline' must be bytes, not a {kind}; see 'filename'")
-    content = data.encode(errors="replace") if isinstance(data, str) else bytes(data)
-    graph, settings = serialization.parse(content, definition.accept_stored)
-    settings.pop("index_dir", None)  # a file does not get to choose where we write
-    return graph, settings

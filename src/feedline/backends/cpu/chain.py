@@ -38,7 +38,7 @@ class ChainStep(Step):
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         pool, size = context.resources.pool, context.tick.size
         all_dense = all(isinstance(batch._samples, np.ndarray) for batch in operands)
-        results = _Results(pool, size, self.node.types[0].shape.is_static or all_dense)
+        results = Results(pool, size, self.node.types[0].shape.is_static or all_dense)
 
         def run_one(index: int, workspace: Workspace) -> None:
             values = {
@@ -69,7 +69,7 @@ class ChainStep(Step):
         return [results.batch()]
 
 
-class _Results:
+class Results:
     """The output batch: dense if the samples are expected to have one shape, and do."""
 
     def __init__(self, pool: BufferPool, size: int, expects_one_shape: bool) -> None:

@@ -8,7 +8,7 @@ from feedline.backends.onnx.call import Batch, Call, Untranslatable, translates
 from feedline.backends.onnx.conversion import converted
 from feedline.backends.onnx.draft import Array, Term, cast, count_to, where
 from feedline.backends.onnx.sampling import reflected
-from feedline.operators.audio.mel import _frequency_axis
+from feedline.operators.audio.mel import frequency_axis
 from feedline.operators.audio.signals import axis_in
 
 _LARGEST_MATRIX = 1 << 25
@@ -91,7 +91,7 @@ def _along(data: Batch, axis: int, matrix: np.ndarray) -> Array:
 
 @translates("mel_filter_bank")
 def mel_filter_bank(call: Call) -> Array:
-    axis = _frequency_axis(call.data.rank, call.data.layout)
+    axis = frequency_axis(call.data.rank, call.data.layout)
     bins = call.data.known_extent(axis, "bins")
     _require_small(call.operator.nfilter, bins)
     return _along(call.data, axis, call.operator.matrix(bins))

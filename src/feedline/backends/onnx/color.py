@@ -18,7 +18,7 @@ _OFFSETS = _FIELDS[3:MATRIX_SIZE:4].sum(0)
 def color_coefficients(call: Call) -> Batch:
     identity, chroma, turned = (
         each @ _FIELDS[:MATRIX_SIZE]
-        for each in (coefficients._IDENTITY, coefficients._CHROMA, coefficients._TURNED_CHROMA)
+        for each in (coefficients.IDENTITY, coefficients.CHROMA, coefficients.TURNED_CHROMA)
     )
     brightness, contrast, saturation = map(call.number, ("brightness", "contrast", "saturation"))
     angle = call.number("hue") * (np.pi / 180)

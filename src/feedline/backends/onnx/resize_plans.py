@@ -12,7 +12,7 @@ from feedline.backends.onnx.draft import Array, cast, where
 from feedline.backends.onnx.plans import Axis, Filter, Plan, one_size, whole_plan
 from feedline.backends.onnx.window_plans import cropped
 from feedline.operators.enums import Interpolation
-from feedline.operators.image.resampling import _NEAREST_NUDGE, MAX_OVERHANG
+from feedline.operators.image.resampling import MAX_OVERHANG, NEAREST_NUDGE
 from feedline.operators.sampling.geometric import MAX_SIDE, spatial_axes
 from feedline.operators.sampling.plan import FILTER_SUPPORT
 
@@ -143,6 +143,6 @@ def _stretched(call: Call, axis: Axis, origin: Array, span: Array, size: Array) 
         support = where(kind == each.value, FILTER_SUPPORT[each.value], support)
     support = required(support, support >= 0, "a filter is not an interpolation type")
     radius = np.maximum(abs(span) / size, 1) * support if operator.antialias else support
-    origin = origin + where(support == 0, _NEAREST_NUDGE, 0.0)
+    origin = origin + where(support == 0, NEAREST_NUDGE, 0.0)
     changes = {"size": size, "origin": origin, "span": span, "count": size, "is_whole": False}
     return replace(axis, filter=Filter(kinds, kind, radius), **changes)

@@ -11,7 +11,7 @@ from feedline.backends.onnx.plans import Axis, Filter, Reading
 from feedline.operators.enums import Interpolation
 from feedline.operators.sampling.fill import padded_channel_count
 from feedline.operators.sampling.plan import FILTER_SUPPORT
-from feedline.operators.sampling.sample import _FILTERS
+from feedline.operators.sampling.sample import FILTERS
 
 _NEAREST = Interpolation.INTERP_NN
 
@@ -96,7 +96,7 @@ def _taps(fractions: Term, chosen: Filter) -> tuple[Array, Array]:
         if each is _NEAREST:
             curve = cast(offsets == 0, np.float32)
         else:
-            curve = where(reach < 1, _FILTERS[each](reach * FILTER_SUPPORT[each.value]), 0)
+            curve = where(reach < 1, FILTERS[each](reach * FILTER_SUPPORT[each.value]), 0)
         weights = curve if weights is None else where(kind == each.value, curve, weights)
     return offsets, weights / weights.reduced("ReduceSum", [-1])
 

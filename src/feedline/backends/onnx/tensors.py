@@ -10,7 +10,7 @@ from feedline.backends.onnx.conversion import converted
 from feedline.backends.onnx.draft import Array, Term, cast, largest, varies, where
 from feedline.backends.onnx.sampling import taken
 from feedline.operators.tensor.axes import inserted, labelled_axes, numbered_axes, without
-from feedline.operators.tensor.subscript import FROM_NODE, _spread
+from feedline.operators.tensor.subscript import FROM_NODE, entries_by_axis
 
 _FAR = 2**31 - 1  # past any extent, and still an int32 for engines that have no more
 
@@ -106,7 +106,7 @@ def subscript(call: Call) -> Array:
     data = call.data
     values, dropped, added = data.values, [], []
     indices = (call.columns(each, "an index", 1)[0] for each in call.inputs[1:])
-    for place, (entry, axis) in enumerate(_spread(call.operator.entries, data.rank)):
+    for place, (entry, axis) in enumerate(entries_by_axis(call.operator.entries, data.rank)):
         if axis is None:
             added.append(place - len(dropped) + 1)
         elif ":" not in entry:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from feedline.backends.cpu import selection as cpu
-from feedline.backends.cpu.chain import _Results
+from feedline.backends.cpu.chain import Results
 from feedline.backends.openvino import engine
 from feedline.backends.openvino.bodies import TAKE_PLANS, model_of
 from feedline.backends.openvino.grouping import ON_OPENVINO
@@ -44,7 +44,7 @@ class OpenVinoStep(Step):
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
         kind, size = self.node.types[0], context.tick.size
         all_dense = all(isinstance(batch._samples, np.ndarray) for batch in operands)
-        results = _Results(context.resources.pool, size, kind.shape.is_static or all_dense)
+        results = Results(context.resources.pool, size, kind.shape.is_static or all_dense)
 
         def run_one(index: int, _: Workspace) -> None:
             result = self._infer(context, [batch.at(index) for batch in operands])

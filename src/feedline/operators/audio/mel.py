@@ -64,10 +64,10 @@ class MelFilterBank(MelFilters):
         rank = spectra.shape.rank
         if rank is None or spectra.layout is None:
             return TensorType(DataType.FLOAT, spectra.shape.dynamic(rank), spectra.layout)
-        return signals.floats_with(spectra, _frequency_axis(rank, spectra.layout), self.nfilter)
+        return signals.floats_with(spectra, frequency_axis(rank, spectra.layout), self.nfilter)
 
     def run(self, spectra: Sample) -> np.ndarray:
-        axis, shape = _frequency_axis(spectra.array.ndim, spectra.layout), list(spectra.array.shape)
+        axis, shape = frequency_axis(spectra.array.ndim, spectra.layout), list(spectra.array.shape)
         bins, shape[axis] = shape[axis], self.nfilter
         if not bins:
             raise ValueError("the spectrum is empty")
@@ -78,7 +78,7 @@ class MelFilterBank(MelFilters):
         return out
 
 
-def _frequency_axis(rank: int, layout: str) -> int:
+def frequency_axis(rank: int, layout: str) -> int:
     if not rank or (layout and "f" not in layout):
         raise ValueError(f'needs an axis "f", but the input has {rank} axes, labelled {layout!r}')
     return layout.index("f") if layout else max(rank - 2, 0)

@@ -27,9 +27,9 @@ def _in_rgb(yiq_matrix: list[list[int]] | np.ndarray) -> np.ndarray:
     return np.pad(np.linalg.inv(_TO_YIQ) @ yiq_matrix @ _TO_YIQ, [(0, 0), (0, 1)]).ravel()
 
 
-_IDENTITY = np.eye(3, 4).ravel()
-_CHROMA = _in_rgb(np.diag([0, 1, 1]))
-_TURNED_CHROMA = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
+IDENTITY = np.eye(3, 4).ravel()
+CHROMA = _in_rgb(np.diag([0, 1, 1]))
+TURNED_CHROMA = _in_rgb([[0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
 class BrightnessArgument(Operator):
@@ -113,8 +113,8 @@ class ColorCoefficients(
         brightness, contrast = self.column("brightness"), self.column("contrast")
         with np.errstate(all="ignore"):
             angle, saturation = np.radians(self.column("hue")), self.column("saturation")
-            matrix = _IDENTITY + (saturation * np.cos(angle) - 1) * _CHROMA
-            matrix = matrix + saturation * np.sin(angle) * _TURNED_CHROMA
+            matrix = IDENTITY + (saturation * np.cos(angle) - 1) * CHROMA
+            matrix = matrix + saturation * np.sin(angle) * TURNED_CHROMA
             rows[:, :MATRIX_SIZE] = brightness * contrast * self.column("value") * matrix
             grey_share = brightness * (1 - contrast)
             if self.given("contrast_center"):

@@ -27,7 +27,7 @@ from feedline.operators.schema import PerSample, argument
 
 _LINEAR = Interpolation.INTERP_LINEAR
 # A centre on the border of two pixels takes the later one, whatever rounding passes add.
-_NEAREST_NUDGE = 1e-7
+NEAREST_NUDGE = 1e-7
 _NO_FAULT = -1
 
 # Taps outside the input cost as much as those inside, so this bounds the time of a resize.
@@ -65,7 +65,7 @@ def stretch(
             row[SIZE], row[STEP], row[FILTER] = size, step, kind
             row[RADIUS] = FILTER_SUPPORT[int(kind)] * widening
             if row[RADIUS] == 0:
-                row[ORIGIN] += _NEAREST_NUDGE
+                row[ORIGIN] += NEAREST_NUDGE
     return _NO_FAULT
 
 

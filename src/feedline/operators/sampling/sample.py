@@ -19,7 +19,7 @@ def _keys_cubic(t: np.ndarray) -> np.ndarray:
     return np.where(t < 1, (1.5 * t - 2.5) * t * t + 1, ((2.5 - 0.5 * t) * t - 4) * t + 2)
 
 
-_FILTERS: dict[Interpolation, Callable[[np.ndarray], np.ndarray]] = {
+FILTERS: dict[Interpolation, Callable[[np.ndarray], np.ndarray]] = {
     Interpolation.INTERP_LINEAR: lambda t: 1 - t,
     Interpolation.INTERP_TRIANGULAR: lambda t: 1 - t,
     Interpolation.INTERP_CUBIC: _keys_cubic,
@@ -69,7 +69,7 @@ class Sampler(SampleOperator):
         centres = _centres(row)[:, np.newaxis]
         taps = np.floor(centres - 0.5 - radius) + 1 + np.arange(np.ceil(2 * radius))
         reach = np.abs(taps + 0.5 - centres) / radius
-        curve = _FILTERS[Interpolation(kind)](reach * plan.FILTER_SUPPORT[kind])
+        curve = FILTERS[Interpolation(kind)](reach * plan.FILTER_SUPPORT[kind])
         weights = np.where(reach < 1 - plan.EDGE_OF_SUPPORT, curve, 0)
         weights /= weights.sum(1, keepdims=True)
         lines = np.moveaxis(pixels, axis, -1)

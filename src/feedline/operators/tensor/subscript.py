@@ -57,7 +57,7 @@ class Subscript(Stackable):
         if rank is None:
             return TensorType(data.dtype)
         shape = []
-        for entry, axis in _spread(self.entries, rank):
+        for entry, axis in entries_by_axis(self.entries, rank):
             if axis is None:
                 shape.append(Dimension(1))
             elif ":" in entry:
@@ -77,7 +77,7 @@ class Subscript(Stackable):
         """The chosen elements, where they lie in the input."""
         shape, numbers = self.shape_of(data), map(_one_integer, indices)
         key: list[Any] = [slice(None)] * self.batch_axes
-        for entry, axis in _spread(self.entries, len(shape)):
+        for entry, axis in entries_by_axis(self.entries, len(shape)):
             if axis is None:
                 key.append(None)
             elif ":" in entry:
@@ -99,7 +99,7 @@ class Subscript(Stackable):
 
 
 @functools.lru_cache(1024)
-def _spread(entries: Strings, rank: int) -> Sequence[tuple[str, int | None]]:
+def entries_by_axis(entries: Strings, rank: int) -> Sequence[tuple[str, int | None]]:
     """An entry for every axis, each with the input axis that it takes. A new axis takes none."""
     used = sum(entry != OTHER_AXES and not entry.startswith(NEW_AXIS) for entry in entries)
     if used > rank:
@@ -113,7 +113,7 @@ def _spread(entries: Strings, rank: int) -> Sequence[tuple[str, int | None]]:
 def _labels(entries: Strings, rank: int, layout: str) -> str:
     labels = [
         entry[1:] if axis is None else layout[axis : axis + 1]
-        for entry, axis in _spread(entries, rank)
+        for entry, axis in entries_by_axis(entries, rank)
         if axis is None or ":" in entry
     ]
     return "".join(labels) if all(labels) else ""
