@@ -12,8 +12,8 @@ from unittest import mock
 import numba
 import numpy as np
 
-from feedline.devices.dialect import cuda
-from feedline.devices.simulator import SimulatedDevice, SimulatedStream
+from feedline._devices.dialect import cuda
+from feedline._devices.simulator import SimulatedDevice, SimulatedStream
 
 ARCHITECTURES = [(8, 0), (9, 0)]
 compiled_to_ptx = set()

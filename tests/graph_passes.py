@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from feedline.frontend.definition import collect
-from feedline.operators.structure.fused import members_of
-from feedline.passes.fuse_steps import fuse_steps
-from feedline.passes.manager import OPTIMIZATIONS, analyse, run_passes
-from feedline.passes.remove_dead_nodes import remove_dead_nodes
+from feedline._frontend.definition import collect
+from feedline._operators.structure.fused import members_of
+from feedline._passes.fuse_steps import fuse_steps
+from feedline._passes.manager import OPTIMIZATIONS, analyse, run_passes
+from feedline._passes.remove_dead_nodes import remove_dead_nodes
 
 
 def analysed(*nodes, kept=(), seed=1):

@@ -7,14 +7,14 @@ import numpy as np
 from graph_runs import REFERENCE, pipeline_of, run
 
 from feedline import fn
-from feedline.ir.element_type import DataType
+from feedline._ir.element_type import DataType
 
 os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 
 import onnx
 import onnxruntime
 
-from feedline.backends.openvino import engine
+from feedline._backends.openvino import engine
 
 
 def on_onnxruntime(path):

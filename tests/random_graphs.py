@@ -17,14 +17,14 @@ from graph_runs import REFERENCE, encode, feed, next_outputs, noise, pipeline_of
 from typical_inputs import typical_inputs
 
 from feedline import fn, types
+from feedline._ir.errors import PipelineError
+from feedline._operators.base import Effect
+from feedline._operators.image.resampling import Resampling
+from feedline._operators.registry import public_operators
+from feedline._operators.sampling.geometric import Geometric
+from feedline._operators.sampling.normalize import NormalizeArguments
+from feedline._operators.schema import REQUIRED
 from feedline.data_node import DataNode
-from feedline.ir.errors import PipelineError
-from feedline.operators.base import Effect
-from feedline.operators.image.resampling import Resampling
-from feedline.operators.registry import public_operators
-from feedline.operators.sampling.geometric import Geometric
-from feedline.operators.sampling.normalize import NormalizeArguments
-from feedline.operators.schema import REQUIRED
 
 BATCH_SIZE = 3
 ITERATIONS = 2

@@ -10,7 +10,7 @@ from audio_files import write_speech
 from PIL import Image
 from video_files import write_video
 
-from feedline.operators import registry
+from feedline._operators import registry
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = {

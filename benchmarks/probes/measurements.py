@@ -77,7 +77,7 @@ def step_times(work: Workload, later_epochs: int) -> dict[str, float]:
 
 def gil_share(work: Workload) -> dict[str, float]:
     """An upper bound: waking threads counts too, though much of that is done without the GIL."""
-    from feedline.backends.cpu import file_reading, jpeg_kernel
+    from feedline._backends.cpu import file_reading, jpeg_kernel
 
     released: list[float] = []
 

@@ -4,8 +4,8 @@ from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
 from feedline import fn, ir, math, ops, pipeline, tensors, tfrecord, types
-from feedline.frontend.indexing import newaxis
-from feedline.ir.errors import ArgumentError, PipelineError
+from feedline._frontend.indexing import newaxis
+from feedline._ir.errors import ArgumentError, PipelineError
 from feedline.pipeline import Pipeline, pipeline_def
 
 __version__ = "0.1.0"

@@ -1,6 +1,6 @@
 """`python -m feedline` is the `feedline` command."""
 
-from feedline.cli import app
+from feedline._cli import app
 
 if __name__ == "__main__":
     app()

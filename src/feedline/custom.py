@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline import fn, ops
-from feedline.frontend import namespaces
-from feedline.ir.tensor_type import TensorType
-from feedline.operators.registry import public_operators, register, unregister
-from feedline.operators.schema import REQUIRED, PerSample, argument
-from feedline.operators.user.compiled import operator_for
+from feedline._frontend import namespaces
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.registry import public_operators, register, unregister
+from feedline._operators.schema import REQUIRED, PerSample, argument
+from feedline._operators.user.compiled import operator_for
 
 __all__ = ["REQUIRED", "PerSample", "TensorType", "argument", "operator"]
 

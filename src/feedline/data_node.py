@@ -5,13 +5,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from feedline.frontend.branching.scope import note_home
-from feedline.frontend.constants import constant_value
-from feedline.frontend.indexing import written_index
-from feedline.ir.element_type import DataType
-from feedline.ir.errors import Origin
-from feedline.ir.graph import Node, Value
-from feedline.operators.registry import checked
+from feedline._frontend.branching.scope import note_home
+from feedline._frontend.constants import constant_value
+from feedline._frontend.indexing import written_index
+from feedline._ir.element_type import DataType
+from feedline._ir.errors import Origin
+from feedline._ir.graph import Node, Value
+from feedline._operators.registry import checked
 
 __all__ = ["DataNode"]
 

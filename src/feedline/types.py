@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from feedline._frontend.constants import ScalarConstant, constant_value
+from feedline._frontend.settings import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
+from feedline._ir.element_type import DataType as DALIDataType
+from feedline._ir.errors import ArgumentError, Origin
+from feedline._operators.enums import ImageType as DALIImageType
+from feedline._operators.enums import Interpolation as DALIInterpType
+from feedline._runtime.pulled_source import BatchInfo as BatchInfo
+from feedline._runtime.pulled_source import SampleInfo as SampleInfo
 from feedline.data_node import DataNode
-from feedline.frontend.constants import ScalarConstant, constant_value
-from feedline.frontend.settings import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
-from feedline.ir.element_type import DataType as DALIDataType
-from feedline.ir.errors import ArgumentError, Origin
-from feedline.operators.enums import ImageType as DALIImageType
-from feedline.operators.enums import Interpolation as DALIInterpType
-from feedline.runtime.pulled_source import BatchInfo as BatchInfo
-from feedline.runtime.pulled_source import SampleInfo as SampleInfo
 
 NO_TYPE = DALIDataType.NO_TYPE
 BOOL = DALIDataType.BOOL

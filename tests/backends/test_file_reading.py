@@ -4,7 +4,7 @@ import pytest
 from graph_runs import next_outputs, noise, pipeline_of, run
 
 from feedline import fn
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 pytestmark = pytest.mark.parametrize("backend", ["cpu", "interpreter"])
 

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from feedline import fn, types
-from feedline.backends.cpu.memory_plan import plan_memory
-from feedline.ir.element_type import DataType
-from feedline.ir.graph import Graph, Node, Value
-from feedline.ir.tensor_type import TensorType
-from feedline.native.memory import ALIGNMENT
+from feedline._backends.cpu.memory_plan import plan_memory
+from feedline._ir.element_type import DataType
+from feedline._ir.graph import Graph, Node, Value
+from feedline._ir.tensor_type import TensorType
+from feedline._native.memory import ALIGNMENT
 
 
 def body(steps):

@@ -15,7 +15,7 @@ from video_files import write_video
 
 from feedline import Pipeline, fn
 from feedline._capi import library, source
-from feedline.cli import app
+from feedline._cli import app
 
 pytest.importorskip("cffi")
 pytestmark = pytest.mark.skipif(

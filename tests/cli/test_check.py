@@ -7,7 +7,7 @@ from container_files import example, tar_bytes, tfrecord_bytes
 from graph_runs import encode, noise
 from typer.testing import CliRunner
 
-from feedline.cli import app
+from feedline._cli import app
 
 JPEG = encode(noise(40, 40, 3), "JPEG").tobytes()
 CUT, JUNK = JPEG[: len(JPEG) // 2], b"<html>"

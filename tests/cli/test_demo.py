@@ -10,7 +10,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import feedline
-from feedline.cli import app
+from feedline._cli import app
 
 SHEET = Path("feedline-demo.png")
 COLOR = (200, 120, 40)

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_engines import ENGINES, exported, on_onnxruntime
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 HWC = {"image": "HWC"}
 IMAGES = {"image": noise(2, 20, 30, 3)}

@@ -11,8 +11,8 @@ from graph_runs import encode, feed, noise, pipeline_of, run
 from onnx_engines import assert_close
 
 from feedline import fn, pipeline_def, types
-from feedline.backends.openvino import engine
-from feedline.ir.errors import PipelineError
+from feedline._backends.openvino import engine
+from feedline._ir.errors import PipelineError
 
 RAGGED = [noise(40, 60, 3), noise(25, 18, 3), noise(90, 33, 3)]
 
@@ -115,7 +115,7 @@ def check(event, arguments):
     if event == "import" and arguments[0].startswith("openvino"):
         assert os.environ["OPENVINO_TELEMETRY_OPTOUT"] == "1"
 sys.addaudithook(check)
-from feedline.backends.openvino import engine
+from feedline._backends.openvino import engine
 engine.core()
 import openvino_telemetry
 assert not openvino_telemetry.Telemetry().consent

@@ -7,9 +7,9 @@ import pytest
 import soundfile
 from audio_files import audio_bytes, voice
 
-from feedline.formats import media
-from feedline.formats.audio import mp3
-from feedline.formats.audio.recording import Recording
+from feedline._formats import media
+from feedline._formats.audio import mp3
+from feedline._formats.audio.recording import Recording
 
 KINDS = [
     *(("WAV", each) for each in ("PCM_U8", "PCM_16", "PCM_24", "FLOAT", "ULAW")),

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from feedline.formats import file_list
-from feedline.formats.file_list import read_file_list, write_file_list
+from feedline._formats import file_list
+from feedline._formats.file_list import read_file_list, write_file_list
 
 LISTING = [("dog.jpg", 0), ("small café.jpg", 12), ("a/7 8.png", -1)]
 TEXT = "dog.jpg 0\nsmall café.jpg 12\na/7 8.png -1\n"
@@ -75,8 +75,8 @@ def test_other_text_is_refused_with_the_cause(tmp_path, content, message):
 def test_names_do_not_depend_on_the_locale(tmp_path):
     read(tmp_path, TEXT.encode())
     code = (
-        "import os; from feedline.formats.file_list import read_file_list;"
-        "from feedline.operators.readers.paths import Paths;"
+        "import os; from feedline._formats.file_list import read_file_list;"
+        "from feedline._operators.readers.paths import Paths;"
         "print(os.fsencode(Paths.packed('', *read_file_list('list.txt')[:2])[1]).hex())"
     )
     ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

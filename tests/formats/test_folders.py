@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from feedline.formats.folders import Spellings, list_classes
+from feedline._formats.folders import Spellings, list_classes
 
 needs_links = pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
 

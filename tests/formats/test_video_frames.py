@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 from video_files import sequential_frames, write_video
 
-from feedline.formats.media import medium_named, medium_of
-from feedline.formats.video.decoder import Decoder
-from feedline.formats.video.index import read_index
-from feedline.formats.video.listing import Entry, read_video_list
-from feedline.formats.video.pixels import convert_window
+from feedline._formats.media import medium_named, medium_of
+from feedline._formats.video.decoder import Decoder
+from feedline._formats.video.index import read_index
+from feedline._formats.video.listing import Entry, read_video_list
+from feedline._formats.video.pixels import convert_window
 
 LIMIT = 1 << 20
 B_FRAMES = {"x264-params": "bframes=3:b-adapt=0:scenecut=0"}

@@ -9,7 +9,7 @@ from PIL import Image
 from small_pipelines import numbers, pipeline_of, run, write_photos
 
 from feedline import ArgumentError, Pipeline, PipelineError, fn, types
-from feedline.ir import documents, serialization
+from feedline._ir import documents, serialization
 
 # Users have files like this one. Never regenerate it; a new version gets a file beside it.
 VERSION_1 = Path(__file__).parent / "stored" / "version_1.json"

@@ -1,6 +1,6 @@
 import pytest
 
-from feedline.devices import choice
+from feedline._devices import choice
 
 
 def pytest_collection_modifyitems(config, items):

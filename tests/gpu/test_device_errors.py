@@ -6,9 +6,9 @@ import pytest
 from graph_runs import feed, noise, pipeline_of
 
 from feedline import PipelineError, fn
-from feedline.devices import choice
-from feedline.devices.interface import OutOfMemory
-from feedline.devices.simulator import SimulatedDevice
+from feedline._devices import choice
+from feedline._devices.interface import OutOfMemory
+from feedline._devices.simulator import SimulatedDevice
 from feedline.tensors import TensorListCPU
 
 
@@ -41,7 +41,7 @@ def test_a_gpu_without_the_extra_gives_the_install_line(in_simulator, monkeypatc
     monkeypatch.delenv("FEEDLINE_CUDA")
     monkeypatch.setattr(choice, "_gpu_count", lambda: 1)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.delitem(sys.modules, "feedline.devices.cupy_device", raising=False)
+    monkeypatch.delitem(sys.modules, "feedline._devices.cupy_device", raising=False)
     with pytest.raises(PipelineError, match=r'pip install "feedline\[cuda\]"'):
         pipeline_of(feed([noise(1)]).gpu()).build()
 

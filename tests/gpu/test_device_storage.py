@@ -4,7 +4,7 @@ import torch
 from graph_runs import feed, noise, pipeline_of
 
 from feedline import PipelineError, fn, types
-from feedline.devices.simulator import SimulatedDevice
+from feedline._devices.simulator import SimulatedDevice
 from feedline.plugin.pytorch import DALIGenericIterator, DALIRaggedIterator, feed_ndarray
 from feedline.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 

@@ -3,8 +3,8 @@ import pkgutil
 
 import pytest
 
-from feedline.backends.cuda import kernels
-from feedline.devices.dialect import DeviceKernel
+from feedline._backends.cuda import kernels
+from feedline._devices.dialect import DeviceKernel
 
 
 @pytest.mark.last

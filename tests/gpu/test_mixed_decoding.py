@@ -10,9 +10,9 @@ from jpeg_files import encode as encode_jpeg
 from jpeg_fuzzing import mutate, originals
 
 from feedline import PipelineError, fn, types
-from feedline.backends.cpu.rendering import LibraryDecoder
-from feedline.formats.images import ColorMode, read_header
-from feedline.storage.device_work import DeviceWork
+from feedline._backends.cpu.rendering import LibraryDecoder
+from feedline._formats.images import ColorMode, read_header
+from feedline._storage.device_work import DeviceWork
 
 
 def jpeg(height, width, sampling="420", **options):

@@ -10,7 +10,7 @@ import pytest
 from graph_runs import pipeline_of
 
 from feedline import PipelineError, fn, types
-from feedline.devices.simulator import SimulatedDevice, SimulatedStream
+from feedline._devices.simulator import SimulatedDevice, SimulatedStream
 from feedline.plugin.pytorch import DALIGenericIterator
 
 PAUSE = 0.01

@@ -1,8 +1,8 @@
 import pytest
 
+from feedline._ir.graph import Graph, Node, Value
+from feedline._ir.verifier import InvalidGraph, verify
 from feedline.ir import DataType, TensorType
-from feedline.ir.graph import Graph, Node, Value
-from feedline.ir.verifier import InvalidGraph, verify
 
 
 def chain(*ops):

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 
-from feedline.native import jit
+from feedline._native import jit
 
 SCRIPT = """
-from feedline.native.jit import kernel
+from feedline._native.jit import kernel
 
 @kernel()
 def doubled(number: int) -> int:

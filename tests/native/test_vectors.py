@@ -2,7 +2,7 @@ import numba
 import numpy as np
 import pytest
 
-from feedline.native import bits, memory, vector
+from feedline._native import bits, memory, vector
 
 _weigh = vector.pair_weigher(3, -20000)
 

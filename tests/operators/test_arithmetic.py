@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from graph_runs import feed, noise, result, run
 
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 
 @pytest.mark.parametrize(

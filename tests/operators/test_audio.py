@@ -7,7 +7,7 @@ from audio_files import audio_bytes, voice
 from graph_runs import feed, result, run
 
 from feedline import fn, types
-from feedline.ir.errors import BadSampleError, PipelineError
+from feedline._ir.errors import BadSampleError, PipelineError
 
 
 def encoded(samples, *kind, **options):

@@ -8,8 +8,8 @@ import pytest
 from graph_runs import encode, feed, noise, run
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
-from feedline.operators.registry import public_operators
+from feedline._ir.errors import PipelineError
+from feedline._operators.registry import public_operators
 
 PAD = {"out_of_bounds_policy": "pad"}
 REGION = {"size": [4, 4], "roi_start": [0, 0], "roi_end": [5, 5]}

@@ -3,7 +3,7 @@ import pytest
 from graph_runs import REFERENCE, feed, result, run
 
 from feedline import fn
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 BOXES = np.float32([[0.1, 0.2, 0.5, 0.6], [0.4, 0.4, 0.9, 0.8]])
 LABELS = np.int32([3, 4])

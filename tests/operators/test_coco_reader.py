@@ -6,8 +6,8 @@ import pytest
 from graph_runs import REFERENCE, pipeline_of, run
 
 from feedline import fn, ops
-from feedline.formats.coco.stored import FILE_NAME
-from feedline.ir.errors import PipelineError
+from feedline._formats.coco.stored import FILE_NAME
+from feedline._ir.errors import PipelineError
 
 SQUARE = {"image_id": 5, "category_id": 7, "bbox": [1, 1, 2, 2]}
 SQUARE |= {"segmentation": [[1, 1, 3, 1, 3, 3, 1, 3]], "keypoints": [3, 2, 2, 0, 0, 0]}

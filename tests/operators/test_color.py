@@ -6,7 +6,7 @@ import pytest
 from graph_runs import REFERENCE, feed, noise, pipeline_of, result, run
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 IMAGE = noise(12, 18, 3)
 TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])

@@ -24,9 +24,9 @@ from container_files import (
 from typer.testing import CliRunner
 
 from feedline import ArgumentError, Pipeline, PipelineError, fn, ops, types
-from feedline.cli import app
-from feedline.formats.containers import databases, tar, tfrecord
-from feedline.formats.containers.kinds import HEAD_BYTES, container_kind
+from feedline._cli import app
+from feedline._formats.containers import databases, tar, tfrecord
+from feedline._formats.containers.kinds import HEAD_BYTES, container_kind
 from feedline.tfrecord import FixedLenFeature, VarLenFeature, float32, int64, string
 
 TEXT = FixedLenFeature([], string, "")

@@ -4,7 +4,7 @@ import torch
 from graph_runs import next_outputs, pipeline_of, run
 
 from feedline import Pipeline, fn
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from graph_runs import REFERENCE, feed, noise, pipeline_of, result, run
 from numpy.lib.stride_tricks import sliding_window_view
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 IMAGE = noise(12, 25, 3, dtype=np.float32)
 EXTENTS = {"F": 3, "C": 2, "D": 5, "H": 6, "W": 9}

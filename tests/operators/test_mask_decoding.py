@@ -8,7 +8,7 @@ from graph_runs import encode, feed, noise, pipeline_of, result
 from PIL import Image
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 MASK = noise(9, 13) % 4
 

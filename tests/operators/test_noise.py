@@ -3,7 +3,7 @@ import pytest
 from graph_runs import REFERENCE, feed, next_outputs, noise, pipeline_of, result, run
 
 from feedline import fn
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 NAMES = ["gaussian", "shot", "salt_and_pepper"]
 

@@ -3,8 +3,8 @@ import pytest
 from graph_runs import feed, noise, result, run
 
 from feedline import fn, types
-from feedline.formats import access
-from feedline.ir.errors import BadSampleError, PipelineError
+from feedline._formats import access
+from feedline._ir.errors import BadSampleError, PipelineError
 
 CUBE = noise(4, 5, 6, dtype=np.int16)
 

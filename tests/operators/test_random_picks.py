@@ -3,7 +3,7 @@ import pytest
 from graph_runs import feed, noise, result, run
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 
 def drawn(node, count=400):

@@ -10,7 +10,7 @@ from small_pipelines import pipeline_of
 from video_files import sequential_frames, write_video
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Feedline has no GPU")
 

@@ -4,8 +4,8 @@ from graph_passes import counts, through
 from graph_runs import encode, noise, result, run
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
-from feedline.passes.fold_constants import fold_constants
+from feedline._ir.errors import PipelineError
+from feedline._passes.fold_constants import fold_constants
 
 
 def test_a_chain_on_constants_becomes_one():

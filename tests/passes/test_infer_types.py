@@ -3,7 +3,7 @@ from graph_passes import analysed
 from graph_runs import encode, feed, noise
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
 
 
 def decoded():

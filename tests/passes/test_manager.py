@@ -6,8 +6,8 @@ from graph_passes import analysed, counts
 from graph_runs import feed, noise, result
 
 from feedline import fn
-from feedline.ir.errors import PipelineError
-from feedline.passes.manager import run_passes, transform
+from feedline._ir.errors import PipelineError
+from feedline._passes.manager import run_passes, transform
 
 
 def drop_first_node(graph):

@@ -6,8 +6,8 @@ from graph_passes import through
 from graph_runs import feed, noise, result, run
 
 from feedline import fn, types
-from feedline.ir.errors import PipelineError
-from feedline.passes.merge_color_stages import merge_color_stages
+from feedline._ir.errors import PipelineError
+from feedline._passes.merge_color_stages import merge_color_stages
 
 
 def converted(image, source, target):

@@ -3,8 +3,8 @@ from dataclasses import replace
 from graph_passes import analysed, counts
 
 from feedline import fn
-from feedline.frontend.definition import keeper
-from feedline.passes.remove_dead_nodes import remove_dead_nodes
+from feedline._frontend.definition import keeper
+from feedline._passes.remove_dead_nodes import remove_dead_nodes
 
 
 def test_only_what_an_output_needs_stays():

@@ -5,7 +5,7 @@ import fsspec
 import pytest
 from loopback_servers import Server, forwarding_to, serving
 
-from feedline.formats import remote
+from feedline._formats import remote
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import pytest
 from fsspec.asyn import AsyncFileSystem
 from loopback_servers import serving
 
-from feedline.formats import access, remote, remote_file, remote_web
+from feedline._formats import access, remote, remote_file, remote_web
 
 CONTENT = random.Random(0).randbytes(5000)
 TRIES = len(remote.PAUSES) + 1

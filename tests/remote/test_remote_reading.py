@@ -6,12 +6,12 @@ import pytest
 from small_pipelines import LONG_WAIT, pipeline_of
 
 from feedline import Pipeline, fn
-from feedline.backends.cpu import remote_reading
-from feedline.backends.cpu.remote_reading import Forecast, RemoteFiles
-from feedline.formats import remote
-from feedline.ir.errors import BadSampleError, PipelineError
-from feedline.operators.readers.paths import Paths
-from feedline.operators.readers.spans import WHOLE_FILE, Spans
+from feedline._backends.cpu import remote_reading
+from feedline._backends.cpu.remote_reading import Forecast, RemoteFiles
+from feedline._formats import remote
+from feedline._ir.errors import BadSampleError, PipelineError
+from feedline._operators.readers.paths import Paths
+from feedline._operators.readers.spans import WHOLE_FILE, Spans
 
 FILES = {f"{number % 3}/{number}.jpg": b"%d," % number * (number + 1) for number in range(24)}
 backends = pytest.mark.parametrize("backend", ["cpu", "interpreter"])
@@ -104,7 +104,7 @@ def test_a_lost_object_costs_only_its_batch(web):
 
 
 def test_close_does_not_wait_for_the_network(web, monkeypatch):
-    monkeypatch.setattr("feedline.formats.remote_web.SILENCE", None)
+    monkeypatch.setattr("feedline._formats.remote_web.SILENCE", None)
     web.fault = lambda *_: "hang"
     pipeline = pipeline_of(
         lambda: fn.readers.file(file_root=web.url, files=list("abcdefgh"))[0], 4, 1

@@ -6,8 +6,8 @@ import pytest
 from small_pipelines import epoch, joined, numbered, numbers, pipeline_of, run
 
 from feedline import fn
+from feedline._runtime.executor import Executor
 from feedline.plugin.pytorch import DALIGenericIterator
-from feedline.runtime.executor import Executor
 
 
 def despite_interruptions(take, count):

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from feedline.storage.arrays import BYTE
-from feedline.storage.pool import BufferPool
+from feedline._storage.arrays import BYTE
+from feedline._storage.pool import BufferPool
 
 LARGE = (1 << 18,)
 

@@ -10,9 +10,9 @@ from feedline._capi.handles import Held
 from feedline._capi.pipelines import HeldPipeline
 from feedline._capi.pointers import c, required
 from feedline._capi.results import Refusal, Result
-from feedline.frontend.pipeline import Pipeline
-from feedline.ir import documents
-from feedline.runtime.checkpoints import format as stored
+from feedline._frontend.pipeline import Pipeline
+from feedline._ir import documents
+from feedline._runtime.checkpoints import format as stored
 
 _KIND, _VERSION = "checkpoint_with_data", 1
 _OPENING = f'{{"format": "feedline.{_KIND}"'.encode()

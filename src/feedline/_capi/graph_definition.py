@@ -9,18 +9,18 @@ from feedline._capi import pointers
 from feedline._capi.placement import storage_named
 from feedline._capi.pointers import c
 from feedline._capi.results import Refusal, Result
+from feedline._frontend.calls import call
+from feedline._frontend.external_source import external_source
+from feedline._frontend.namespaces import class_name
+from feedline._frontend.pipeline import Pipeline
+from feedline._frontend.spellings import OPERATORS
+from feedline._ir.element_type import DataType
+from feedline._ir.errors import suggest
+from feedline._ir.graph import DEVICES
+from feedline._ir.shape import PartialShape
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.registry import public_operators
 from feedline.data_node import DataNode
-from feedline.frontend.calls import call
-from feedline.frontend.external_source import external_source
-from feedline.frontend.namespaces import class_name
-from feedline.frontend.pipeline import Pipeline
-from feedline.frontend.spellings import OPERATORS
-from feedline.ir.element_type import DataType
-from feedline.ir.errors import suggest
-from feedline.ir.graph import DEVICES
-from feedline.ir.shape import PartialShape
-from feedline.ir.tensor_type import TensorType
-from feedline.operators.registry import public_operators
 
 # The numbers of `daliDataType_t`.
 _UNSIGNED, _SIGNED, _ENUMERATIONS = range(4), range(4, 8), range(20, 23)

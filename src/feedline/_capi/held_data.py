@@ -11,10 +11,10 @@ from feedline._capi.handles import Held
 from feedline._capi.placement import Loan, Placement, await_stream
 from feedline._capi.pointers import address_of, c, required
 from feedline._capi.results import Refusal, Result
-from feedline.devices.interface import DEFAULT_STREAM, Event
-from feedline.ir.element_type import DataType
-from feedline.storage.tensor import Tensor
-from feedline.storage.tensor_list import TensorList
+from feedline._devices.interface import DEFAULT_STREAM, Event
+from feedline._ir.element_type import DataType
+from feedline._storage.tensor import Tensor
+from feedline._storage.tensor_list import TensorList
 
 
 class HeldData(Held):

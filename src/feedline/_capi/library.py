@@ -12,8 +12,8 @@ from pathlib import Path
 
 from feedline import __version__
 from feedline._capi import source
-from feedline.ir.errors import PipelineError
-from feedline.ir.extras import import_extra
+from feedline._ir.errors import PipelineError
+from feedline._ir.extras import import_extra
 
 _FILE = "libfeedline.so"
 

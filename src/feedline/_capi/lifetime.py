@@ -4,8 +4,8 @@ from feedline._capi import handles
 from feedline._capi.exports import exported, users
 from feedline._capi.pipelines import HeldPipeline
 from feedline._capi.placement import gpu_numbered, opened_devices
-from feedline.storage.arrays import BYTE, checked_shape
-from feedline.storage.gpu import users_gpu
+from feedline._storage.arrays import BYTE, checked_shape
+from feedline._storage.gpu import users_gpu
 
 
 @exported("daliInit")

@@ -13,13 +13,13 @@ from feedline._capi.pointers import address_of, c, required
 from feedline._capi.results import Refusal, Result, checked_index
 from feedline._capi.running import Traces
 from feedline._capi.tensor_lists import HeldList
-from feedline.devices.interface import DeviceArray
-from feedline.storage.arrays import BYTE
-from feedline.storage.batch import Packed, copied, shapes_of
-from feedline.storage.device_batch import end_to_end
-from feedline.storage.device_tensors import TensorListGPU
-from feedline.storage.gpu import lend
-from feedline.storage.tensor_list import TensorList
+from feedline._devices.interface import DeviceArray
+from feedline._storage.arrays import BYTE
+from feedline._storage.batch import Packed, copied, shapes_of
+from feedline._storage.device_batch import end_to_end
+from feedline._storage.device_tensors import TensorListGPU
+from feedline._storage.gpu import lend
+from feedline._storage.tensor_list import TensorList
 
 
 class HeldOutputs(Held):

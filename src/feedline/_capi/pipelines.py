@@ -12,13 +12,13 @@ from feedline._capi.pointers import required
 from feedline._capi.results import Refusal, Result, checked_index
 from feedline._capi.running import Running
 from feedline._capi.tensor_lists import HeldList
-from feedline.frontend.pipeline import Pipeline
-from feedline.frontend.settings import Settings
-from feedline.frontend.stored_pipelines import parse_pipeline
-from feedline.ir import serialization
-from feedline.ir.element_type import DataType
-from feedline.ir.graph import Value
-from feedline.storage.device_tensors import TensorListGPU
+from feedline._frontend.pipeline import Pipeline
+from feedline._frontend.settings import Settings
+from feedline._frontend.stored_pipelines import parse_pipeline
+from feedline._ir import serialization
+from feedline._ir.element_type import DataType
+from feedline._ir.graph import Value
+from feedline._storage.device_tensors import TensorListGPU
 
 _PIPELINED, _ASYNCHRONOUS, _SEPARATED = 1, 2, 4
 _FORCE_COPY, _COPY_MASK = 2, 6

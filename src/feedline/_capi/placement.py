@@ -9,12 +9,12 @@ import numpy as np
 
 from feedline._capi.pointers import c
 from feedline._capi.results import Refusal, Result
-from feedline.devices.interface import DEFAULT_STREAM, Device, DeviceArray
-from feedline.frontend.settings import CPU_ONLY_DEVICE_ID
-from feedline.ir.errors import PipelineError
-from feedline.storage.arrays import BYTE
-from feedline.storage.device_work import DeviceWork
-from feedline.storage.gpu import required_device, users_gpu
+from feedline._devices.interface import DEFAULT_STREAM, Device, DeviceArray
+from feedline._frontend.settings import CPU_ONLY_DEVICE_ID
+from feedline._ir.errors import PipelineError
+from feedline._storage.arrays import BYTE
+from feedline._storage.device_work import DeviceWork
+from feedline._storage.gpu import required_device, users_gpu
 
 STORAGES = ("cpu", "gpu")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline._capi.results import Refusal, Result
-from feedline.ir.element_type import DataType
+from feedline._ir.element_type import DataType
 
 c = SimpleNamespace(ffi=None)
 """The library sets its `ffi` when it starts."""

@@ -2,8 +2,8 @@
 
 import enum
 
-from feedline.devices.interface import OutOfMemory
-from feedline.ir.errors import PipelineError
+from feedline._devices.interface import OutOfMemory
+from feedline._ir.errors import PipelineError
 
 _ERROR = -(1 << 31)
 

@@ -4,13 +4,13 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from feedline._capi.results import Refusal, Result
-from feedline.frontend.pipeline import Pipeline
-from feedline.ir.errors import suggest
-from feedline.runtime.sources import FedSource
-from feedline.runtime.video_source import VideoSource
-from feedline.storage.batch import copied
-from feedline.storage.device_tensors import TensorListGPU
-from feedline.storage.tensor_list import TensorList
+from feedline._frontend.pipeline import Pipeline
+from feedline._ir.errors import suggest
+from feedline._runtime.sources import FedSource
+from feedline._runtime.video_source import VideoSource
+from feedline._storage.batch import copied
+from feedline._storage.device_tensors import TensorListGPU
+from feedline._storage.tensor_list import TensorList
 
 Traces = dict[tuple[str, str], str]
 """By the operator's name and the trace's."""

@@ -6,7 +6,7 @@ import re
 import sys
 from pathlib import Path
 
-from feedline.ir.extras import import_extra
+from feedline._ir.extras import import_extra
 
 FOLDER = Path(__file__).parent
 INCLUDE = FOLDER / "include"

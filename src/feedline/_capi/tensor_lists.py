@@ -15,12 +15,12 @@ from feedline._capi.placement import Loan, Placement, start_of
 from feedline._capi.pointers import address_of, required
 from feedline._capi.results import Refusal, Result, checked_index
 from feedline._capi.tensors import HeldTensor
-from feedline.ir.element_type import DataType
-from feedline.storage import arrays
-from feedline.storage.batch import Packed
-from feedline.storage.device_batch import DeviceSamples, end_to_end
-from feedline.storage.device_tensors import TensorListGPU
-from feedline.storage.tensor_list import TensorList
+from feedline._ir.element_type import DataType
+from feedline._storage import arrays
+from feedline._storage.batch import Packed
+from feedline._storage.device_batch import DeviceSamples, end_to_end
+from feedline._storage.device_tensors import TensorListGPU
+from feedline._storage.tensor_list import TensorList
 
 _NO_DELETER = SimpleNamespace(deleter_ctx=None, delete_buffer=None, destroy_context=None)
 

@@ -12,10 +12,10 @@ from feedline._capi.held_data import HeldData, export_shared
 from feedline._capi.placement import Loan, Placement, start_of
 from feedline._capi.pointers import address_of, required
 from feedline._capi.results import Refusal, Result
-from feedline.ir.element_type import DataType
-from feedline.storage import arrays
-from feedline.storage.device_tensors import TensorGPU
-from feedline.storage.tensor import Tensor
+from feedline._ir.element_type import DataType
+from feedline._storage import arrays
+from feedline._storage.device_tensors import TensorGPU
+from feedline._storage.tensor import Tensor
 
 
 class HeldTensor(HeldData):

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from feedline._ir.errors import suggest
 from feedline.auto_aug import augmentations as known
 from feedline.auto_aug.core import Augmentation
 from feedline.auto_aug.core._arguments import refusal
 from feedline.data_node import DataNode
-from feedline.ir.errors import suggest
 
 Shape = DataNode | Sequence[int] | None
 Limit = float | Sequence[float] | None

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from feedline import fn, types
+from feedline._frontend.calls import call
 from feedline.auto_aug.core import augmentation
 from feedline.auto_aug.core._arguments import refusal
 from feedline.data_node import DataNode
-from feedline.frontend.calls import call
 
 __all__ = [
     "auto_contrast",

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from feedline import fn, types
+from feedline._ir.errors import suggest
 from feedline.auto_aug import _learned_policies, _suites
 from feedline.auto_aug import augmentations as known
 from feedline.auto_aug._suites import Limit, Shape
@@ -13,7 +14,6 @@ from feedline.auto_aug.core._arguments import refusal
 from feedline.auto_aug.core._augmentation import require_taken
 from feedline.auto_aug.core._draws import random_index, seeds_from
 from feedline.data_node import DataNode
-from feedline.ir.errors import suggest
 
 __all__ = [
     "apply_auto_augment",

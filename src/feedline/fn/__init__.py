@@ -2,11 +2,11 @@
 
 from typing import Any as _Any
 
-from feedline.frontend import calls as _calls
-from feedline.frontend import namespaces as _namespaces
-from feedline.frontend.external_source import external_source as external_source
-from feedline.frontend.user_functions import dl_tensor_python_function as dl_tensor_python_function
-from feedline.frontend.user_functions import python_function as python_function
+from feedline._frontend import calls as _calls
+from feedline._frontend import namespaces as _namespaces
+from feedline._frontend.external_source import external_source as external_source
+from feedline._frontend.user_functions import dl_tensor_python_function as dl_tensor_python_function
+from feedline._frontend.user_functions import python_function as python_function
 
 
 def _function(op: str) -> _Any:

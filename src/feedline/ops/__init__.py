@@ -2,11 +2,11 @@
 
 from typing import Any as _Any
 
-from feedline.frontend import namespaces as _namespaces
-from feedline.frontend import operator_classes as _classes
-from feedline.frontend import user_functions as _functions
-from feedline.frontend.operator_classes import Compose as Compose
-from feedline.frontend.operator_classes import ExternalSource as ExternalSource
+from feedline._frontend import namespaces as _namespaces
+from feedline._frontend import operator_classes as _classes
+from feedline._frontend import user_functions as _functions
+from feedline._frontend.operator_classes import Compose as Compose
+from feedline._frontend.operator_classes import ExternalSource as ExternalSource
 
 PythonFunction = _functions.object_form("PythonFunction", _functions.python_function)
 DLTensorPythonFunction = _functions.object_form(

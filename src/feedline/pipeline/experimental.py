@@ -1,5 +1,5 @@
 """The path under which older scripts find `pipeline_def` with conditionals."""
 
-from feedline.frontend.decorator import pipeline_def
+from feedline._frontend.decorator import pipeline_def
 
 __all__ = ["pipeline_def"]

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from feedline.ir.errors import ArgumentError, Origin
-from feedline.operators.readers.order import Order
+from feedline._ir.errors import ArgumentError, Origin
+from feedline._operators.readers.order import Order
+from feedline._runtime.checkpoints import format as stored
+from feedline._runtime.checkpoints.positions import resumption
+from feedline._runtime.epochs import Epochs, LastBatchPolicy
+from feedline._storage.tensor_list import TensorList
 from feedline.pipeline import Pipeline
-from feedline.runtime.checkpoints import format as stored
-from feedline.runtime.checkpoints.positions import resumption
-from feedline.runtime.epochs import Epochs, LastBatchPolicy
-from feedline.storage.tensor_list import TensorList
 
 __all__ = ["LastBatchPolicy"]
 

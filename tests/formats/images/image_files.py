@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from feedline.formats.images import decode_image, read_header
+from feedline._formats.images import decode_image, read_header
 
 HEIGHT, WIDTH = 40, 56
 # Options that keep every pixel, where the format has them.

@@ -15,7 +15,7 @@ from formats.images.image_files import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feedline.formats.images import (
+from feedline._formats.images import (
     ColorMode,
 )
 

@@ -16,7 +16,7 @@ from formats.images.image_files import (
 )
 from PIL import Image, ImageFile
 
-from feedline.formats.images import (
+from feedline._formats.images import (
     ColorMode,
     ImageError,
     check_pixel_limit,

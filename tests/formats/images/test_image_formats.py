@@ -22,7 +22,7 @@ from formats.images.image_files import (
 )
 from PIL import ImageOps
 
-from feedline.formats.images import (
+from feedline._formats.images import (
     EXTENSIONS,
     ColorMode,
     ImageError,

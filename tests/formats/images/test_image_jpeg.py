@@ -19,7 +19,7 @@ from formats.images.image_files import (
 )
 from PIL import Image
 
-from feedline.formats.images import (
+from feedline._formats.images import (
     ColorMode,
     ImageError,
 )

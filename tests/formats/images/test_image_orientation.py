@@ -18,7 +18,7 @@ from formats.images.image_files import (
 )
 from PIL import Image, ImageOps
 
-from feedline.formats.images import (
+from feedline._formats.images import (
     ColorMode,
     ImageHeader,
 )

@@ -19,7 +19,7 @@ from PIL import Image
 COUNT_THREADS = """
 import os, sys
 import numpy as np
-from feedline.formats.images import ColorMode, decode_image
+from feedline._formats.images import ColorMode, decode_image
 
 before = len(os.listdir("/proc/self/task"))
 for path in sys.argv[1:]:

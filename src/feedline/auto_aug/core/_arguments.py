@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from feedline.ir.errors import ArgumentError, Origin
+from feedline._ir.errors import ArgumentError, Origin
 
 
 def refusal(caller: str, problem: str) -> ArgumentError:

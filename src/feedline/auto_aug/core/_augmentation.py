@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from feedline import types
+from feedline._frontend.branching.conversion import converted
+from feedline._ir.errors import suggest
 from feedline.auto_aug.core._arguments import refusal, require_whole
 from feedline.auto_aug.core._magnitudes import SignedBin, signed_bin
 from feedline.data_node import DataNode
-from feedline.frontend.branching.conversion import converted
-from feedline.ir.errors import suggest
 
 MagnitudeRange = tuple[float, float] | np.ndarray
 

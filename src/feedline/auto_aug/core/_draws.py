@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 
 from feedline import fn, types
+from feedline._native.hashing import derive_key
 from feedline.data_node import DataNode
-from feedline.native.hashing import derive_key
 
 
 def seeds_from(seed: int | None) -> Iterator[int | None]:

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from feedline._frontend.branching.conversion import converted
+from feedline._frontend.branching.fork import Fork
 from feedline.auto_aug.core._arguments import refusal, require_whole
 from feedline.data_node import DataNode
-from feedline.frontend.branching.conversion import converted
-from feedline.frontend.branching.fork import Fork
 
 
 def select(

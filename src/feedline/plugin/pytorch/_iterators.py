@@ -1,11 +1,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from feedline.ir.errors import PipelineError
+from feedline._ir.errors import PipelineError
+from feedline._storage.tensor_list import TensorList
 from feedline.pipeline import Pipeline
 from feedline.plugin.base_iterator import LastBatchPolicy, _BaseIterator
 from feedline.plugin.pytorch._tensors import as_dense, as_list, as_sparse
-from feedline.storage.tensor_list import TensorList
 
 _CONVERSIONS: dict[str, Callable[[TensorList], Any]] = {
     "dense": as_dense,

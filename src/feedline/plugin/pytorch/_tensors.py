@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from feedline.ir.element_type import DataType
-from feedline.storage.device_arrays import stream_handle
-from feedline.storage.device_tensors import TensorGPU, TensorListGPU
-from feedline.storage.tensor import Tensor
-from feedline.storage.tensor_list import TensorList
+from feedline._ir.element_type import DataType
+from feedline._storage.device_arrays import stream_handle
+from feedline._storage.device_tensors import TensorGPU, TensorListGPU
+from feedline._storage.tensor import Tensor
+from feedline._storage.tensor_list import TensorList
 
 to_torch_type = {
     each: getattr(torch, each.numpy.name)

@@ -1,0 +1,90 @@
+"""Steps that bring batches to the GPU, and that gather samples there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._backends.cuda.launching import GpuStep, gpu_step, uploaded
+from feedline._backends.step import Work, for_each
+from feedline._devices.dialect import cuda, device_kernel
+from feedline._ir.graph import Node
+from feedline._operators.context import Context
+from feedline._operators.readers.external_source import ExternalSource
+from feedline._storage.batch import allocate, shapes_of
+from feedline._storage.device_batch import DeviceSamples
+from feedline._storage.device_tensors import TensorListGPU
+from feedline._storage.device_work import DeviceWork
+from feedline._storage.tensor_list import TensorList
+
+_SOURCE, _TARGET, _SIZE = range(3)
+
+
+@device_kernel
+def _move_samples(source: Any, target: Any, moves: Any) -> None:
+    first_item, first_sample = cuda.grid(2)
+    item_stride, sample_stride = cuda.gridsize(2)
+    for sample in range(first_sample, len(moves), sample_stride):
+        for item in range(first_item, moves[sample, _SIZE], item_stride):
+            target[moves[sample, _TARGET] + item] = source[moves[sample, _SOURCE] + item]
+
+
+def move(work: DeviceWork, source: DeviceSamples, target: DeviceSamples) -> None:
+    """Copy each sample to the place of the target's sample, in one launch."""
+    moves = np.stack([source.starts(), target.starts(), source.sizes()], axis=1)
+    bits = np.dtype(f"u{source.dtype.itemsize}")  # so that a width needs one kernel
+    flat = [x.part(0, x.shape, bits) for x in (source.elements(), target.elements())]
+    work.launch(_move_samples, moves[:, _SIZE].max(), len(moves), *flat, moves)
+
+
+def gathered(work: DeviceWork, samples: DeviceSamples) -> DeviceSamples:
+    """A copy with the samples end to end."""
+    move(work, samples, copy := work.allocate(samples.shapes, samples.dtype))
+    return copy
+
+
+@gpu_step("upload")
+class UploadStep(GpuStep):
+    method = "one transfer"
+
+    def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
+        (batch,) = operands
+        if isinstance(batch._samples, list) and context.gpu:  # workers share the gathering
+            pinned = context.gpu.gpu.pinned
+            places = allocate(pinned.empty, shapes_of(batch._samples), batch.dtype.numpy)
+            staged = TensorList._of(places, batch.layout(), batch._sources)
+            yield from for_each(
+                range(len(batch)), lambda i, _: np.copyto(staged.at(i), batch.at(i))
+            )
+            operands = [staged]
+        return (yield from super().run(context, operands))
+
+    def launch(self, context: Context, work: DeviceWork, operands: Sequence[Any]) -> Sequence[Any]:
+        return operands
+
+
+@gpu_step("external_source")
+class SourceStep(GpuStep):
+    method = "one transfer, if fed from the CPU"
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.operator = ExternalSource(node)
+
+    def launch(self, context: Context, work: DeviceWork, operands: Sequence[Any]) -> Sequence[Any]:
+        return [uploaded(work, batch) for batch in context.fed[str(self.node.name)]]
+
+
+@gpu_step("make_contiguous", "copy", "keep")
+class GatherStep(GpuStep):
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self._always = node.op == "copy" or node.attributes.get("always", False)
+        self.method = self.method if self._always else "in place, or a CUDA kernel"
+
+    def launch(self, context: Context, work: DeviceWork, operands: Sequence[Any]) -> Sequence[Any]:
+        (batch,) = operands
+        samples = batch._samples
+        if self._always or not (self.node.op == "keep" or samples.is_end_to_end()):
+            samples = gathered(work, samples)
+        return [TensorListGPU._of(samples, batch.layout(), batch._sources)]

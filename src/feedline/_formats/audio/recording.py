@@ -1,0 +1,167 @@
+"""An audio file of any kind: what its header says, and its samples as floats."""
+
+import io
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from feedline._formats.audio import flac, mp3
+from feedline._formats.audio.ogg import whole_ogg
+from feedline._formats.audio.spliced_file import SplicedFile
+from feedline._formats.audio.uncompressed import whole_chunked, whole_sphere
+from feedline._ir.extras import import_extra
+
+EXTENSIONS = (".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".sph")
+
+_CHUNKED = re.compile(rb"(RIFF|RIFX|RF64)....WAVE|FORM....AIF[FC]", re.DOTALL)
+_OGG_AUDIO = re.compile(rb"OggS.{24}(\x01vorbis|OpusHead)", re.DOTALL)
+_FLAC, _OGG, _SPHERE = b"fLaC", b"OggS", b"NIST_1A"
+_HEAD_BYTES = 4096
+
+
+def begins_audio(head: bytes) -> bool:
+    is_marked = head.startswith((_FLAC, _SPHERE, b"ID3")) or _is_mp3(head)
+    return is_marked or bool(_CHUNKED.match(head) or _OGG_AUDIO.match(head))
+
+
+def load_library() -> Any:
+    return import_extra("soundfile", "audio")
+
+
+class Recording(ExitStack):
+    """Its methods raise a ValueError for a file that is cut, damaged or no audio."""
+
+    rate: int
+    channels: int
+    length: int
+    """The samples in each channel."""
+    is_integer: bool
+
+    def __init__(self, file: BinaryIO, max_values: int) -> None:
+        super().__init__()
+        self._file, self._max_values = file, max_values
+        self._start, head = _past_tags(file)
+        self._sound: Any = None
+        self._flac = flac.read_header(file, self._start) if head.startswith(_FLAC) else None
+        if self._flac and self._flac.bits <= flac.MOST_BITS:
+            self.rate, self.channels, self.is_integer = self._flac.rate, self._flac.channels, True
+            most = max_values // self.channels
+            self.length = self._flac.length or flac.measure(file, self._flac, most)
+            self.require_within_limit(0 if self._flac.length else self.length)
+        else:
+            self._flac = None
+            if _is_mp3(head):
+                view, counted = mp3.whole_mp3(file, self._start)
+            else:
+                view, counted = _whole(file, self._start, head), None
+            sound = self._open(view)
+            self.rate, self.channels = sound.samplerate, sound.channels
+            self.length = sound.frames if counted is None else counted
+            self.is_integer = sound.subtype.startswith("PCM")
+
+    def require_within_limit(self, length: int) -> None:
+        if length * self.channels > self._max_values:
+            raise ValueError(
+                f"the audio would decode to {length} samples in {self.channels} channels, "
+                f"which is past the limit of {self._max_values} values"
+            )
+
+    def read(self, start: int, out: np.ndarray) -> np.ndarray:
+        """Fill a table of floats, with a column for each channel, from that sample on."""
+        if not len(out):
+            return out
+        if not self._flac:
+            count = self._read_by_library(start, out)
+        elif not self._flac.length or 2 * len(out) > self.length:
+            count = self._read_flac(self._flac, start, out)
+        else:  # the library can seek, which a short part of a long file needs
+            self._open(SplicedFile(self._file, start=self._start))
+            count = self._read_by_library(start, out)
+        if count < len(out):
+            raise ValueError(
+                f"the audio file is cut or damaged: it promises {self.length} samples, "
+                f"but decoding ends after {start + count}"
+            )
+        return out
+
+    def _read_flac(self, header: flac.FlacHeader, start: int, out: np.ndarray) -> int:
+        if not start and out.dtype == np.float32:
+            return flac.decode(self._file, header, out)
+        samples = np.empty((start + len(out), self.channels), np.float32)
+        count = flac.decode(self._file, header, samples) - start
+        out[: max(count, 0)] = samples[start : start + count]
+        return count
+
+    def _read_by_library(self, start: int, out: np.ndarray) -> int:
+        with self._explained():
+            if start:
+                self._sound.seek(start)
+            if self._sound.subtype != "PCM_16":
+                return len(self._sound.read(out=out))
+            # To convert, the library would read in small pieces, and take the GIL for each.
+            levels = self._sound.read(out=np.empty(out.shape, np.int16))
+        np.multiply(levels, np.float32(2**-15), out=out[: len(levels)])
+        return len(levels)
+
+    def _open(self, view: SplicedFile) -> Any:
+        self._view = view
+        with self._explained():
+            self._sound = self.enter_context(load_library().SoundFile(view, "r"))
+        return self._sound
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except load_library().LibsndfileError as error:
+            problem = f"the audio file is cut, damaged or of an unknown codec: {error.error_string}"
+            raise self._view.failure or ValueError(problem) from None
+        if self._view.failure:
+            raise self._view.failure
+
+
+def verify(content: np.ndarray, max_values: int) -> None:
+    with Recording(io.BytesIO(content.data), max_values) as recording:
+        recording.require_within_limit(recording.length)
+        recording.read(0, np.empty((recording.length, recording.channels), np.float32))
+
+
+def _past_tags(file: BinaryIO) -> tuple[int, bytes]:
+    """Where the stream starts, after any ID3 tags and their padding, and its first bytes."""
+    start = 0
+    while True:
+        file.seek(start)
+        head = file.read(_HEAD_BYTES)
+        if start and not head:
+            raise ValueError("the audio file is cut: it ends in its ID3 tag")
+        padding = len(head) - len(head.lstrip(b"\0")) if start else 0
+        if not (skipped := padding or mp3.tag_size(head)):
+            return start, head
+        start += skipped
+
+
+def _is_mp3(head: bytes) -> bool:
+    return len(head) >= 4 and mp3.frame_size(head[:3]) > 0
+
+
+def _whole(file: BinaryIO, start: int, head: bytes) -> SplicedFile:
+    """The library sees only these kinds: for one that it does not know, it opens other files."""
+    if head.startswith(_FLAC):
+        return SplicedFile(file, start=start)
+    if start:
+        file.seek(start)
+        file = io.BytesIO(file.read())
+    if _CHUNKED.match(head):
+        return whole_chunked(file)
+    if head.startswith(_OGG):
+        return whole_ogg(file)
+    if head.startswith(_SPHERE):
+        return whole_sphere(file)
+    if not head:
+        raise ValueError("the file is empty")
+    raise ValueError(
+        f"this is not WAV, FLAC, Ogg, MP3, AIFF or SPHERE audio: it begins with {head[:12]!r}"
+    )

@@ -1,0 +1,149 @@
+"""TFRecord files. A record is a length, its checksum, the content and its checksum."""
+
+import array
+import os
+from typing import BinaryIO
+
+import numpy as np
+
+from feedline._formats import access
+from feedline._formats.containers import examples, index_files
+from feedline._formats.containers.checksum import SCRATCH_BYTES, crc32c
+from feedline._formats.containers.index_files import Records
+from feedline._formats.containers.signatures import not_a
+from feedline._formats.containers.words import word_at
+from feedline._native.jit import Bytes, Int64s, Int64Table, kernel, routine
+from feedline._native.memory import array_at
+
+HEAD, _TAIL = 12, 4
+_FRAME = HEAD + _TAIL
+_MASK = 0xA282EAD8
+SOUND, BAD_LENGTH, OTHER_LENGTH, BAD_CONTENT, NO_EXAMPLE = range(5)
+FAULTS = {
+    BAD_LENGTH: "the record is damaged: the checksum of its length is wrong",
+    OTHER_LENGTH: "the record's length is not the one in the index",
+    BAD_CONTENT: "the record is damaged: its checksum is wrong",
+    NO_EXAMPLE: "the record is not a tf.train.Example",
+}
+
+
+@routine
+def _is_intact(record: Bytes, start: int, end: int, scratch: Bytes) -> bool:
+    """Whether these bytes have the checksum that follows them."""
+    crc = crc32c(record[start:end], scratch)
+    return ((crc >> 15 | crc << 17) + _MASK) & 0xFFFFFFFF == word_at(record, end)
+
+
+@routine
+def _frame_fault(record: Bytes, scratch: Bytes) -> int:
+    if len(record) < _FRAME or not _is_intact(record, 0, 8, scratch):
+        return BAD_LENGTH
+    if word_at(record, 0) | word_at(record, 4) << 32 != len(record) - _FRAME:
+        return OTHER_LENGTH
+    return SOUND if _is_intact(record, HEAD, len(record) - _TAIL, scratch) else BAD_CONTENT
+
+
+@kernel(nogil=True)
+def parse_records(
+    addresses: Int64s,
+    sizes: Int64s,
+    names: Bytes,
+    name_ends: Int64s,
+    scratch: Bytes,
+    found: Int64Table,
+    faults: Int64s,
+) -> None:
+    """Verify each record, and locate the named features in its row of `found`."""
+    for slot in range(len(addresses)):
+        record = array_at(addresses[slot], sizes[slot], np.uint8)
+        faults[slot] = _frame_fault(record, scratch)
+        if faults[slot] == SOUND and not examples.locate_features(
+            record, HEAD, len(record) - _TAIL, names, name_ends, found[slot]
+        ):
+            faults[slot] = NO_EXAMPLE
+
+
+@kernel()
+def _head_is_intact(head: Bytes) -> bool:
+    return _is_intact(head, 0, 8, head[:0])  # eight bytes need no scratch
+
+
+def new_scratch() -> np.ndarray:
+    return np.empty(SCRATCH_BYTES, np.uint8)
+
+
+def is_tfrecord(head: bytes) -> bool:
+    return len(head) >= HEAD and _head_is_intact(np.frombuffer(bytearray(head[:HEAD]), np.uint8))
+
+
+def scan(path: str) -> Records:
+    bounds = array.array("q", [0])
+    with access.open_file(path) as file:
+        file_size = file.seek(0, os.SEEK_END)
+        _require_tfrecord(file, path)
+        while bounds[-1] < file_size:
+            try:
+                bounds.append(_end_of_record(file, bounds[-1], file_size))
+            except ValueError as error:
+                place = f"record {len(bounds) - 1} at byte {bounds[-1]}"
+                raise ValueError(f"{path!r}, {place}: {error}") from None
+    return Records.between(bounds)
+
+
+def read_index(index: str, path: str) -> Records:
+    """An index may choose some of the records, but one that only stops early is stale."""
+    offsets, sizes = index_files.read_pairs(index, "an offset and a size").T
+    ends = offsets + sizes
+    with access.open_file(path) as file:
+        file_size = file.seek(0, os.SEEK_END)
+        _require_tfrecord(file, path)
+        suspects = np.flatnonzero((ends > file_size) | (sizes < _FRAME))[:1].tolist()
+        for record in (suspects or [int(ends.argmax())]) if len(ends) else []:
+            try:
+                if ends[record] > file_size:
+                    raise ValueError(f"the file is cut: it ends at byte {file_size}")
+                if _end_of_record(file, int(offsets[record]), file_size) != ends[record]:
+                    raise ValueError(FAULTS[OTHER_LENGTH])
+            except ValueError as error:
+                reason = f"record {record} at byte {offsets[record]}: {error}"
+                raise index_files.mismatch(index, path, reason) from None
+    if sizes.sum() == ends.max(initial=0) < file_size:
+        raise index_files.mismatch(index, path, f"the file goes on after its {len(ends)} records")
+    return Records(offsets, sizes)
+
+
+def format_index(path: str) -> tuple[bytes, int]:
+    """The index file's content, and the number of samples."""
+    records = scan(path)
+    return index_files.format_pairs(*records, " "), len(records.offsets)
+
+
+def features_at(path: str, offset: int = 0) -> dict[str, tuple[str, int]]:
+    """The type and the number of values of each feature of one record, by default the first."""
+    with access.open_file(path) as file:
+        try:
+            end = _end_of_record(file, offset, file.seek(0, os.SEEK_END))
+            content = bytearray(file.read(end - offset - _FRAME))
+            return examples.list_features(np.frombuffer(content, np.uint8))
+        except ValueError as error:
+            raise ValueError(
+                f"{path!r} has no tf.train.Example at byte {offset}: {error}"
+            ) from None
+
+
+def _require_tfrecord(file: BinaryIO, path: str) -> None:
+    file.seek(0)
+    head = file.read(_FRAME)
+    if head and not is_tfrecord(head):  # TensorFlow writes an empty file for an empty shard
+        raise not_a("TFRecord file", path, head)
+
+
+def _end_of_record(file: BinaryIO, offset: int, file_size: int) -> int:
+    file.seek(offset)
+    head = file.read(HEAD)
+    if len(head) == HEAD and not is_tfrecord(head):
+        raise ValueError(FAULTS[BAD_LENGTH])
+    end = offset + _FRAME + int.from_bytes(head[:8], "little")
+    if end > file_size:
+        raise ValueError(f"the file is cut: it ends at byte {file_size}, inside the record")
+    return end

@@ -1,0 +1,80 @@
+"""BMP: OpenCV decodes it, since Pillow lacks unusual bit fields."""
+
+import re
+import struct
+
+import cv2
+import numpy as np
+from PIL.BmpImagePlugin import BmpImageFile
+
+from feedline._formats.images.errors import truncated
+from feedline._formats.images.header import ColorMode, ImageHeader
+from feedline._formats.images.image_file import ImageFile
+from feedline._formats.images.libraries import (
+    decode_with_opencv,
+    decode_with_pillow,
+    indices_with_pillow,
+)
+from feedline._formats.images.raster import Raster
+
+_FILE_HEADER_SIZE = 14
+_OS2_HEADER_SIZE = 12
+_ALPHA_MASK_OFFSET = 66
+_UNCOMPRESSED, _RUN_LENGTH_4, _BIT_FIELDS = 0, 2, 3
+
+
+class BmpFile(ImageFile):
+    format = "BMP"
+    extensions = (".bmp",)
+    # Two letters alone would match text, so the header's size has to be plausible too.
+    signature = re.compile(rb"BM.{12}[\x0c-\x7c]\0\0\0", re.DOTALL)
+
+    def parse(self) -> ImageHeader:
+        content = self.content
+        pixels_start, header_size = struct.unpack_from("<II", content, 10)
+        header_end = _FILE_HEADER_SIZE + header_size
+        if header_size == _OS2_HEADER_SIZE:
+            width, height, bits = struct.unpack_from("<HH2xH", content, 18)
+            compression, size, colors, entry_size = _UNCOMPRESSED, 0, 0, 3
+        else:
+            fields = struct.unpack_from("<ii2xHII8xI", content, 18)
+            width, height, bits, compression, size, colors = fields
+            entry_size = 4
+        # A negative height says that the rows run from the top.
+        height = abs(height)
+        if compression in (_UNCOMPRESSED, _BIT_FIELDS):
+            size = (width * bits + 31) // 32 * 4 * height
+        self._pixels_end = pixels_start + size
+        # OpenCV leaves 16-bit white at 248, and version 4.10 garbles 4-bit run lengths.
+        self._needs_pillow = bits == 16 or compression == _RUN_LENGTH_4
+
+        self._palette_start = header_end if bits <= 8 else None
+        channels = 3
+        if bits <= 8:
+            palette = content[header_end : header_end + (colors or 1 << bits) * entry_size]
+            if palette[0::entry_size] == palette[1::entry_size] == palette[2::entry_size]:
+                channels = 1
+        elif bits == 32 and compression == _BIT_FIELDS and header_end > _ALPHA_MASK_OFFSET:
+            (alpha_mask,) = struct.unpack_from("<I", content, _ALPHA_MASK_OFFSET)
+            channels = 4 if alpha_mask else 3
+        return ImageHeader(self.format, height, width, channels, orientation=1)
+
+    def decode(self, color: ColorMode) -> Raster:
+        if self._pixels_end > len(self.content):
+            raise truncated(self.format)
+        if self._needs_pillow:
+            raster = decode_with_pillow(self.format, self.content, BmpImageFile)
+            is_gray = self.header.channels == 1
+            return Raster(raster.samples[..., :1], "GRAY", raster.white) if is_gray else raster
+        flags = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR, 4: cv2.IMREAD_UNCHANGED}
+        return decode_with_opencv(self.format, self.content, flags[self.header.channels])
+
+    def decode_indices(self) -> np.ndarray:
+        start = self._palette_start
+        if start is None:
+            return super().decode_indices()
+        if self._pixels_end > len(self.content):
+            raise truncated(self.format)
+        # Pillow drops a palette of greys, so the first entry is made a colour.
+        content = self.content[:start] + b"\0\1" + self.content[start + 2 :]
+        return indices_with_pillow(self.format, content, BmpImageFile)

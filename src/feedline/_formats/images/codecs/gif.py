@@ -1,0 +1,74 @@
+"""GIF, first frame: Pillow decodes it."""
+
+import re
+import struct
+
+import numpy as np
+from PIL.GifImagePlugin import GifImageFile
+
+from feedline._formats.images.errors import corrupt, truncated
+from feedline._formats.images.header import ColorMode, ImageHeader
+from feedline._formats.images.image_file import ImageFile
+from feedline._formats.images.libraries import decode_with_pillow, indices_with_pillow
+from feedline._formats.images.raster import Raster
+
+_EXTENSION, _FRAME, _TRAILER = b"!,;"
+_GRAPHIC_CONTROL = 0xF9
+_DISPOSAL_BITS = 0b11100
+_HAS_PALETTE = 0x80
+
+
+class _StrictGif(GifImageFile):
+    def load_read(self, size: int) -> bytes:
+        # A host program that sets LOAD_TRUNCATED_IMAGES would otherwise get a partial frame.
+        if self.fp and (chunk := self.fp.read(size)):
+            return chunk
+        raise truncated("GIF")
+
+
+class GifFile(ImageFile):
+    format = "GIF"
+    extensions = (".gif",)
+    signature = re.compile(rb"GIF8[79]a")
+
+    def parse(self) -> ImageHeader:
+        width, height, flags = struct.unpack_from("<HHB", self.content, 6)
+        position = 13 + (6 << (flags & 7) if flags & _HAS_PALETTE else 0)
+        self._control_flag_positions: list[int] = []
+        while (introducer := self._byte(position)) != _FRAME:
+            position += 1
+            if introducer == _TRAILER:
+                raise corrupt(self.format, "it holds no frame")
+            if introducer == _EXTENSION:
+                if self._byte(position) == _GRAPHIC_CONTROL:
+                    self._control_flag_positions.append(position + 2)
+                position += 1
+                while length := self._byte(position):
+                    position += 1 + length
+                position += 1
+        # The canvas grows to hold a frame that overhangs it.
+        left, top, columns, rows = struct.unpack_from("<4H", self.content, position + 1)
+        height, width = max(height, top + rows), max(width, left + columns)
+        if max(height, width) > 0xFFFF:
+            raise corrupt(self.format, "the first frame lies outside the largest canvas")
+        return ImageHeader(self.format, height, width, channels=3, orientation=1)
+
+    def decode(self, color: ColorMode) -> Raster:
+        raster = decode_with_pillow(self.format, self._plain_content(), _StrictGif)
+        if raster.space == "GRAY":
+            return Raster(raster.samples.repeat(3, axis=2), "RGB", raster.white)
+        return raster
+
+    def decode_indices(self) -> np.ndarray:
+        return indices_with_pillow(self.format, self._plain_content(), _StrictGif)
+
+    def _plain_content(self) -> bytes:
+        # Pillow applies its own pixel limit when it grows the canvas or prepares a disposal.
+        content = bytearray(self.content)
+        struct.pack_into("<HH", content, 6, self.header.width, self.header.height)
+        for position in self._control_flag_positions:
+            content[position] &= ~_DISPOSAL_BITS
+        return bytes(content)
+
+    def _byte(self, position: int) -> int:
+        return struct.unpack_from("B", self.content, position)[0]

@@ -1,0 +1,61 @@
+"""WebP: OpenCV decodes still images, and Pillow the first frame of an animation."""
+
+import re
+import struct
+
+from PIL.WebPImagePlugin import WebPImageFile
+
+from feedline._formats.images.errors import corrupt, truncated
+from feedline._formats.images.header import ColorMode, ImageHeader
+from feedline._formats.images.image_file import ImageFile
+from feedline._formats.images.libraries import decode_with_opencv, decode_with_pillow
+from feedline._formats.images.orientation import exif_orientation
+from feedline._formats.images.raster import Raster
+
+_ANIMATION_FLAG, _ALPHA_FLAG = 0x02, 0x10
+_FIRST_CHUNK, _FIRST_PAYLOAD = 12, 20
+_SHORTEST_FOR_OPENCV = 32
+
+
+class WebpFile(ImageFile):
+    format = "WebP"
+    extensions = (".webp",)
+    signature = re.compile(rb"RIFF.{4}WEBP", re.DOTALL)
+
+    def parse(self) -> ImageHeader:
+        content = self.content
+        (kind,) = struct.unpack_from("4s", content, _FIRST_CHUNK)
+        flags, orientation = 0, 1
+        if kind == b"VP8 ":
+            width, height = (
+                n & 0x3FFF for n in struct.unpack_from("<6xHH", content, _FIRST_PAYLOAD)
+            )
+        elif kind == b"VP8L":
+            (bits,) = struct.unpack_from("<xI", content, _FIRST_PAYLOAD)
+            width, height = (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+            flags = _ALPHA_FLAG if bits >> 28 & 1 else 0
+        elif kind == b"VP8X":
+            flags, *extents = struct.unpack_from("B3x3s3s", content, _FIRST_PAYLOAD)
+            width, height = (int.from_bytes(extent, "little") + 1 for extent in extents)
+            orientation = exif_orientation(self._exif())
+        else:
+            raise corrupt(self.format, "the first chunk is not an image header")
+        self._is_animated = bool(flags & _ANIMATION_FLAG)
+        return ImageHeader(self.format, height, width, 4 if flags & _ALPHA_FLAG else 3, orientation)
+
+    def decode(self, color: ColorMode) -> Raster:
+        (length,) = struct.unpack_from("<I", self.content, 4)
+        if 8 + length > len(self.content):
+            raise truncated(self.format)
+        if self._is_animated:
+            return decode_with_pillow(self.format, self.content, WebPImageFile)
+        return decode_with_opencv(self.format, self.content.ljust(_SHORTEST_FOR_OPENCV, b"\0"))
+
+    def _exif(self) -> bytes:
+        start = _FIRST_CHUNK
+        while start + 8 <= len(self.content):
+            kind, length = struct.unpack_from("<4sI", self.content, start)
+            if kind == b"EXIF":
+                return self.content[start + 8 : start + 8 + length]
+            start += 8 + length + length % 2
+        return b""

@@ -1,0 +1,43 @@
+"""What each file format provides."""
+
+import abc
+import re
+from typing import ClassVar
+
+import numpy as np
+
+from feedline._formats.images.errors import ImageError
+from feedline._formats.images.header import ColorMode, ImageHeader
+from feedline._formats.images.raster import Raster
+
+
+class ImageFile(abc.ABC):
+    """An encoded image with its header parsed. A `struct.error` means that the data ends early."""
+
+    format: ClassVar[str]
+    extensions: ClassVar[tuple[str, ...]]
+    signature: ClassVar[re.Pattern[bytes]]
+
+    def __init__(self, content: bytes) -> None:
+        self.content = content
+        self.header = self.parse()
+
+    @abc.abstractmethod
+    def parse(self) -> ImageHeader:
+        """Read the header, and keep what `decode` needs from it."""
+
+    @abc.abstractmethod
+    def decode(self, color: ColorMode) -> Raster:
+        """The stored pixels. `color` is a hint, except that ANY must get every channel."""
+
+    def decode_indices(self) -> np.ndarray:
+        """The one number that is stored for each pixel, as HWC."""
+        self.require_one_channel(self.header.channels)
+        return self.decode(ColorMode.ANY).samples
+
+    def require_one_channel(self, stored_channels: int) -> None:
+        if stored_channels != 1:
+            raise ImageError(
+                f"'palette_indices' needs a palette or a grey image, "
+                f"but this {self.format} image stores {stored_channels} channels"
+            )

@@ -1,0 +1,33 @@
+"""Reading and applying the EXIF orientation."""
+
+import struct
+
+import numpy as np
+
+from feedline._formats.images.tiff_directory import Tag, TiffDirectory
+
+EXIF_PREFIX = b"Exif\0\0"
+
+
+def directory_orientation(directory: TiffDirectory) -> int:
+    value = directory.integer(Tag.ORIENTATION, default=1)
+    return value if 1 <= value <= 8 else 1
+
+
+def exif_orientation(exif: bytes) -> int:
+    """The orientation in an EXIF block. Damaged metadata means upright, never a lost image."""
+    try:
+        return directory_orientation(TiffDirectory(exif.removeprefix(EXIF_PREFIX)))
+    except (struct.error, ValueError):
+        return 1
+
+
+def upright(samples: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of HWC samples, turned as `orientation` asks."""
+    if orientation >= 5:
+        samples = samples.swapaxes(0, 1)
+    if orientation in (2, 3, 6, 7):
+        samples = samples[:, ::-1]
+    if orientation in (3, 4, 7, 8):
+        samples = samples[::-1]
+    return samples

@@ -1,0 +1,112 @@
+"""One try at one request to a store that fsspec reaches, with the answer checked."""
+
+import asyncio
+import errno
+import os
+import secrets
+from typing import Any
+
+from feedline._formats.remote_errors import PAST_THE_END, status_of
+
+MOST_CONNECTIONS = 64
+_TRIES_A_PAGE = 3
+
+
+class Store:
+    """A file or folder in an object store. Its methods run on fsspec's event loop."""
+
+    notices_silence = False
+    """Whether its library gives up on a silent connection, so that a try needs no deadline."""
+
+    def __init__(self, system: Any, path: str) -> None:
+        self.system, self.path = system, path
+
+    async def size(self) -> int:
+        info = await self.call("info", self.path)
+        if info["type"] != "file":
+            raise OSError(errno.EINVAL, "this is a directory, pipe or device")
+        return int(info["size"])
+
+    async def whole(self) -> bytes:
+        return await self.call("cat_file", self.path)
+
+    async def part(self, offset: int, size: int) -> bytes:
+        try:
+            content = await self.call("cat_file", self.path, start=offset, end=offset + size)
+        except Exception as error:
+            if status_of(error) != PAST_THE_END:
+                raise
+            content = b""
+        if len(content) != size:
+            expect(len(content), max(min(size, await self.size() - offset), 0))
+        return content
+
+    async def listing(self) -> tuple[list[str], list[str]]:
+        folders: list[str] = []
+        files: list[str] = []
+        own = self.path.strip("/")
+        for entry in await self.call("ls", self.path, detail=True):
+            if entry["name"].strip("/") != own:
+                name = entry["name"].rstrip("/").rpartition("/")[2]
+                is_folder = entry["type"] == "directory"
+                if entry.get("islink") or entry["type"] == "link":
+                    is_folder = await self.call("isdir", entry["name"])
+                (folders if is_folder else files).append(name)
+            # Consoles mark a folder with an empty object whose key ends in a slash.
+            elif entry["type"] == "file" and not entry["name"].endswith("/"):
+                raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR))
+        return folders, files
+
+    async def write(self, content: bytes) -> None:
+        await self.call("pipe_file", self.path, content)
+
+    async def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return await getattr(self.system, f"_{method}")(*arguments, **keywords)
+
+
+class S3Store(Store):
+    notices_silence = True
+
+    def __init__(self, system: Any, path: str) -> None:
+        super().__init__(system, path)
+        system.retries = 1  # or s3fs's, botocore's and our tries would multiply
+
+    @staticmethod
+    def options(configured: dict[str, Any], lists: bool) -> dict[str, Any]:
+        # Our own retry would start a long listing again from its first page.
+        retries = {"total_max_attempts": _TRIES_A_PAGE if lists else 1}
+        client = {"max_pool_connections": MOST_CONNECTIONS, "retries": retries}
+        return {
+            "config_kwargs": client | configured.get("config_kwargs", {}),
+            "max_concurrency": 1,  # with more, s3fs asks for each object's size first
+            "use_listings_cache": False,
+        }
+
+
+class BlockingStore(Store):
+    """A store whose library has no coroutines. Most are file systems, not object stores."""
+
+    async def whole(self) -> bytes:
+        await self.size()  # refuses what is no file
+        return await super().whole()
+
+    async def part(self, offset: int, size: int) -> bytes:
+        size = min(size, await self.size() - offset)
+        return await super().part(offset, size) if size > 0 else b""
+
+    async def write(self, content: bytes) -> None:
+        draft = f"{self.path}.{secrets.token_hex(8)}.draft"
+        try:
+            await self.call("pipe_file", draft, content)
+            await self.call("mv", draft, self.path)
+        finally:
+            if await self.call("exists", draft):
+                await self.call("rm_file", draft)
+
+    async def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        return await asyncio.to_thread(getattr(self.system, method), *arguments, **keywords)
+
+
+def expect(got: int, wanted: int) -> None:
+    if got != wanted:
+        raise OSError(errno.EIO, f"the server sent {got} bytes in place of {wanted}")

@@ -1,0 +1,99 @@
+"""From a user's graph to an executor."""
+
+import warnings
+
+from feedline._backends.choice import host_backend
+from feedline._backends.program import Program
+from feedline._devices import choice
+from feedline._formats.jpeg.index import EntropyIndex
+from feedline._frontend.settings import Settings
+from feedline._frontend.worker_processes import WorkerProcesses
+from feedline._ir.errors import ArgumentError, Origin, PipelineError
+from feedline._ir.graph import Graph
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.context import Resources
+from feedline._operators.readers.reader import share_orders
+from feedline._passes.manager import transform
+from feedline._runtime.bad_samples import BadSamples
+from feedline._runtime.executor import Executor
+from feedline._storage.gpu import Gpu
+
+_ON_THE_CPU = (
+    "so the operators placed on 'gpu' or 'mixed' run on the CPU, and all outputs are CPU tensors."
+)
+
+
+def declared_outputs(graph: Graph, settings: Settings) -> list[TensorType]:
+    """What `output_dtype`, `output_ndim` and `output_layout` ask, if the types allow it."""
+    try:
+        declared = settings.declared_outputs(len(graph.outputs))
+    except ValueError as error:
+        raise ArgumentError(Origin.here("Pipeline").cite(error)) from None
+    for number, (value, wanted) in enumerate(zip(graph.outputs, declared, strict=True)):
+        try:
+            value.type.merge(wanted)
+        except ValueError:
+            problem = f"output {number} is {value.type}, but is declared as {wanted}"
+            raise PipelineError(value.node.origin.cite(problem)) from None
+    return declared
+
+
+def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Executor:
+    """Compile an analysed graph, open its readers and start its workers."""
+    if settings.batch_size is None:
+        raise ArgumentError(Origin.here("Pipeline").cite("the argument 'batch_size' is required"))
+    processes.start(graph, settings)
+    gpu = _open_gpu(graph, settings)
+    program = compiled(graph, settings, gpu)
+    resources = Resources(
+        settings.batch_size,
+        max_image_pixels=settings.max_image_pixels,
+        index=_open_index(settings),
+        gpu=gpu,
+    )
+    cpu_size, gpu_size = settings.queue_sizes if settings.exec_async else (1, 1)
+    threads, pulled = settings.thread_count, processes.source
+    if gpu and settings.separates_queues:
+        executor = Executor(program, resources, threads, cpu_size + gpu_size, gpu_size, pulled)
+    else:
+        executor = Executor(program, resources, threads, max(cpu_size, gpu_size), None, pulled)
+    if settings.on_error == "replace":
+        executor.bad_samples = BadSamples(settings.max_bad_samples)
+    return executor
+
+
+def compiled(graph: Graph, settings: Settings, gpu: Gpu | None) -> Program:
+    if gpu is None:
+        backend, claims = host_backend(settings.backend, settings.thread_count)
+        program = Program(transform(graph, settings.optimizes, claims=claims), backend)
+    else:
+        from feedline._backends.cuda.selection import has_kernel, step_for
+
+        program = Program(transform(graph, settings.optimizes, has_kernel), step_for)
+    if settings.enable_checkpointing:
+        share_orders(program.readers.values())
+    return program
+
+
+def _open_gpu(graph: Graph, settings: Settings) -> Gpu | None:
+    if "gpu" not in graph.output_devices and all(node.device == "cpu" for node in graph.nodes):
+        return None
+    if settings.backend != "cpu":
+        backend = "interpreter" if settings.backend == "interpreter" else "OpenVINO backend"
+        warnings.warn(f"The {backend} uses no GPU, {_ON_THE_CPU}", stacklevel=1)
+        return None
+    try:
+        device = choice.open_device(settings.device_id)
+    except ArgumentError as error:
+        raise ArgumentError(Origin.here("Pipeline").cite(error)) from None
+    if device is None:
+        warnings.warn(f"Feedline has no GPU to use, {_ON_THE_CPU}", stacklevel=1)
+    return Gpu(device) if device else None
+
+
+def _open_index(settings: Settings) -> EntropyIndex:
+    try:
+        return EntropyIndex(settings.index_memory_limit, settings.index_dir)
+    except (OSError, ValueError) as error:
+        problem = f"'index_dir' must be a folder, or a place where one can be made: {error}"
+        raise ArgumentError(Origin.here("Pipeline").cite(problem)) from None

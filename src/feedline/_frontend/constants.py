@@ -1,0 +1,98 @@
+"""Python values as constant tensors."""
+
+import enum
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._ir.element_type import DataType
+from feedline._ir.errors import ArgumentError, Origin
+from feedline._ir.graph import Node, Value
+from feedline._operators.conversion import convert
+from feedline._operators.registry import checked
+from feedline._storage.arrays import host_array
+
+_NARROWED = {
+    np.dtype(wide): np.dtype(narrow) for wide, narrow in ("df", ("i8", "i4"), ("u8", "u4"))
+}
+_BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
+_COMPARISONS = "eq ne lt le gt ge"
+
+
+class ScalarConstant:
+    """A number with an element type, for arithmetic on nodes."""
+
+    def __init__(self, value: Any, dtype: DataType | None = None) -> None:
+        array = constant_array(value, dtype)
+        self.dtype = DataType.of(array.dtype)
+        self.value = float(value) if array.dtype.kind == "f" else array.item()
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __repr__(self) -> str:
+        return f"ScalarConstant({self.value}, {self.dtype})"
+
+
+def _retyping(dtype: DataType) -> Callable[[ScalarConstant], ScalarConstant]:
+    return lambda constant: ScalarConstant(constant.value, dtype)
+
+
+def _on_numbers(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        numbers = [each.value if isinstance(each, ScalarConstant) else each for each in operands]
+        if not all(isinstance(number, int | float) for number in numbers):
+            return NotImplemented
+        return ScalarConstant(function(*(numbers[::-1] if reflected else numbers)))
+
+    return method
+
+
+for _dtype in (each for each in DataType if each.value >= 0):
+    setattr(ScalarConstant, _dtype.numpy.name, _retyping(_dtype))
+for _name in f"{_BINARY} {_COMPARISONS} neg pos abs".split():
+    setattr(ScalarConstant, f"__{_name}__", _on_numbers(getattr(operator, f"__{_name}__")))
+for _name in _BINARY.split():
+    setattr(ScalarConstant, f"__r{_name}__", _on_numbers(getattr(operator, f"__{_name}__"), True))
+
+
+def constant_array(
+    value: Any, dtype: DataType | None = None, shape: Sequence[int] | int | None = None
+) -> np.ndarray:
+    """A private copy. With no type given, 64-bit values become 32-bit ones, as in DALI."""
+    if isinstance(value, ScalarConstant):
+        value, dtype = value.value, dtype or value.dtype
+    if isinstance(value, list | tuple):
+        value = [each.value if isinstance(each, enum.Enum) else each for each in value]
+    given = host_array(value.value if isinstance(value, enum.Enum) else value)
+    element = dtype.numpy if dtype else _NARROWED.get(given.dtype, given.dtype)
+    array = convert(given, np.empty(given.shape, element))
+    if dtype is None and element.kind in "iu" and not np.array_equal(array, given):
+        raise ValueError("the value does not fit in 32 bits; give it a 'dtype'")
+    if shape is None:
+        return array
+    return np.full(shape, array.item(), element) if array.size == 1 else array.reshape(shape)
+
+
+def constant_value(
+    value: Any,
+    origin: Origin,
+    dtype: DataType | None = None,
+    shape: Sequence[int] | int | None = None,
+    layout: str | None = None,
+    name: str | None = None,
+) -> Value:
+    try:
+        attributes = {"value": constant_array(value, dtype, shape), "layout": layout or ""}
+    except (TypeError, ValueError) as error:
+        problem = f"can't make a tensor of this {type(value).__name__}: {error}"
+        raise ArgumentError(origin.cite(problem)) from None
+    return Value(checked(Node("constant", attributes=attributes, origin=origin, name=name)))

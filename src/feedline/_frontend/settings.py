@@ -1,0 +1,157 @@
+"""The checked arguments of a pipeline."""
+
+import os
+from dataclasses import dataclass, fields
+from typing import Any
+
+from feedline._backends.choice import BACKENDS
+from feedline._formats.jpeg.index import DEFAULT_MEMORY_LIMIT
+from feedline._ir.element_type import DataType
+from feedline._ir.errors import ArgumentError, Origin, suggest
+from feedline._ir.shape import PartialShape
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.context import DEFAULT_MAX_IMAGE_PIXELS
+from feedline._operators.schema import Argument
+
+# They tune DALI's executor or memory, and change no result.
+_HINTS = """
+    bytes_per_sample concurrency default_cuda_stream_priority enable_memory_stats exec_dynamic
+    experimental_exec_dynamic max_streams set_affinity stream_policy
+"""
+_MAX_THREADS = 4096
+_MAX_PROCESSES = 1024
+_MAX_QUEUE_DEPTH = 1024
+
+CPU_ONLY_DEVICE_ID = -99999
+
+
+@dataclass(frozen=True)
+class Settings:
+    """As JSON values, since a serialized pipeline stores them."""
+
+    batch_size: int | None = None
+    num_threads: int | None = None
+    device_id: int | None = None
+    seed: int | None = None
+    exec_pipelined: bool = True
+    prefetch_queue_depth: int | dict[str, int] = 2
+    exec_async: bool = True
+    output_dtype: Any = None
+    output_ndim: Any = None
+    output_layout: Any = None
+    backend: str = "cpu"
+    optimize: bool | None = None
+    max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
+    index_dir: str | None = None
+    index_memory_limit: int = DEFAULT_MEMORY_LIMIT
+    enable_checkpointing: bool = False
+    on_error: str = "raise"
+    max_bad_samples: int = 100
+    py_num_workers: int = 1
+    py_start_method: str = "fork"
+
+    @classmethod
+    def of(cls, given: dict[str, Any]) -> "Settings":
+        try:
+            settings = {name: _checked(name, x) for name, x in given.items() if x is not None}
+        except ValueError as error:
+            raise ArgumentError(Origin.here("Pipeline").cite(error)) from None
+        return cls(**{name: value for name, value in settings.items() if value is not None})
+
+    @property
+    def thread_count(self) -> int:
+        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+        return self.num_threads or (len(usable) if usable else os.cpu_count() or 1)
+
+    @property
+    def queue_sizes(self) -> tuple[int, int]:
+        """Those of the CPU stage and of the GPU stage."""
+        depth = self.prefetch_queue_depth if self.exec_pipelined else 1
+        return (depth["cpu_size"], depth["gpu_size"]) if isinstance(depth, dict) else (depth, depth)
+
+    @property
+    def separates_queues(self) -> bool:
+        runs_ahead = self.exec_pipelined and self.exec_async
+        return runs_ahead and isinstance(self.prefetch_queue_depth, dict)
+
+    @property
+    def optimizes(self) -> bool:
+        return self.backend != "interpreter" if self.optimize is None else self.optimize
+
+    def declared_outputs(self, count: int) -> list[TensorType]:
+        def spread(name: str) -> list[Any]:
+            value = getattr(self, name)
+            if isinstance(value, list) and len(value) != count:
+                raise ValueError(f"{name!r} has {len(value)} values for {count} outputs")
+            return value if isinstance(value, list) else [value] * count
+
+        columns = map(spread, ("output_dtype", "output_ndim", "output_layout"))
+        return [
+            TensorType(
+                None if dtype is None else DataType(dtype), PartialShape.dynamic(rank), layout
+            )
+            for dtype, rank, layout in zip(*columns, strict=True)
+        ]
+
+
+NAMES = [
+    *(each.name for each in fields(Settings)),
+    *_HINTS.split(),
+    "py_callback_pickler",
+    "checkpoint",
+]
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value to store, or None for the default."""
+
+    def read(kind: type, given: Any = value, **rules: Any) -> Any:
+        return Argument(None, "", name=name, kind=kind, **rules).convert(given)
+
+    if name not in NAMES:
+        raise ValueError(f"there is no argument {name!r}.{suggest(name, NAMES)}")
+    if name in ("batch_size", "num_threads") and read(int) == -1:
+        return None
+    if name == "num_threads" and read(int) > _MAX_THREADS:
+        raise ValueError(f"'num_threads' must be at most {_MAX_THREADS}")
+    if name in ("device_id", "seed"):
+        return read(int) if read(int) >= 0 else None
+    if name == "prefetch_queue_depth":
+
+        def depth(given: Any) -> int:
+            if read(int, given, minimum=1) > _MAX_QUEUE_DEPTH:
+                raise ValueError(f"{name!r} must be at most {_MAX_QUEUE_DEPTH}")
+            return read(int, given)
+
+        if isinstance(value, dict):
+            return {key: depth(value.get(key)) for key in ("cpu_size", "gpu_size")}
+        return depth(value)
+    if name in ("batch_size", "num_threads", "max_image_pixels"):
+        return read(int, minimum=1)
+    if name in ("exec_pipelined", "exec_async", "optimize", "enable_checkpointing"):
+        return read(bool)
+    if name == "on_error":
+        return read(str, choices=("raise", "replace"))
+    if name in ("index_memory_limit", "max_bad_samples"):
+        return read(int, minimum=0)
+    if name == "py_num_workers":
+        if read(int, minimum=0) > _MAX_PROCESSES:
+            raise ValueError(f"{name!r} must be at most {_MAX_PROCESSES}")
+        return read(int)
+    if name == "py_start_method":
+        return read(str, choices=("fork", "spawn", "forkserver"))
+    if name == "index_dir":
+        return read(str)
+    if name == "backend":
+        return read(str, choices=tuple(BACKENDS))
+    if name.startswith("output_"):
+
+        def one(each: Any) -> Any:
+            if each is None or name == "output_layout":
+                return each and read(str, each)
+            return (
+                read(DataType, each).value if name == "output_dtype" else read(int, each, minimum=0)
+            )
+
+        return list(map(one, value)) if isinstance(value, list | tuple) else one(value)
+    return None

@@ -1,0 +1,138 @@
+"""A graph as JSON. Nothing in it is code, and nothing is unpickled."""
+
+import base64
+import enum
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from feedline._ir import documents
+from feedline._ir.element_type import DataType
+from feedline._ir.errors import Origin, PipelineError
+from feedline._ir.graph import Graph, Node, Value
+
+VERSION = 1
+MAX_BYTES = 256 << 20
+MAX_NODES = 100_000
+
+
+def dump(graph: Graph, settings: Mapping[str, Any]) -> bytes:
+    numbers = {node: number for number, node in enumerate(graph.nodes)}
+
+    def link(value: Value) -> list[int]:
+        return [numbers[value.node], value.port]
+
+    def entry(node: Node) -> dict[str, Any]:
+        origin = node.origin
+        place = f" ({os.path.basename(origin.file)}, line {origin.line})" if origin.file else ""
+        return {
+            "op": node.op,
+            "inputs": list(map(link, node.inputs)),
+            "attributes": {name: _encode(node, name, x) for name, x in node.attributes.items()},
+            "arguments": {name: link(value) for name, value in node.arguments.items()},
+            "device": node.device,
+            "name": node.name,
+            "stream": node.stream,
+            "preserve": node.preserve,
+            "origin": origin.operator + place,
+        }
+
+    content = {
+        "settings": dict(settings),
+        "nodes": list(map(entry, graph.nodes)),
+        "outputs": list(map(link, graph.outputs)),
+        "output_devices": list(graph.output_devices),
+    }
+    data = documents.seal("pipeline", VERSION, content)
+    if len(data) > MAX_BYTES or len(graph.nodes) > MAX_NODES:
+        raise PipelineError(f"the pipeline is past the limit of {_LIMITS}")
+    return data
+
+
+def parse(data: bytes, accept: Callable[[Node], Node]) -> tuple[Graph, dict[str, Any]]:
+    """The graph and the settings. `accept` checks each node, and gives it its outputs."""
+    if len(data) > MAX_BYTES:
+        raise _refusal(f"it is past the limit of {_LIMITS}")
+    try:
+        document = documents.unseal(data, "pipeline", VERSION)
+    except ValueError as error:
+        raise _refusal(str(error)) from None
+    try:
+        return _graph(document, accept), dict(document["settings"])
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise _refusal(f"it is damaged: {error!r}") from None
+
+
+_LIMITS = f"{MAX_BYTES >> 20} MiB and {MAX_NODES:,} nodes"
+
+
+def _refusal(reason: str) -> PipelineError:
+    return PipelineError(f"can't read the serialized pipeline: {reason}")
+
+
+def _graph(document: Mapping[str, Any], accept: Callable[[Node], Node]) -> Graph:
+    if len(document["nodes"]) > MAX_NODES:
+        raise _refusal(f"it is past the limit of {_LIMITS}")
+    nodes: list[Node] = []
+
+    def linked(link: list[int]) -> Value:
+        return nodes[link[0]].outputs[link[1]]
+
+    for entry in document["nodes"]:
+        node = Node(
+            entry["op"],
+            tuple(map(linked, entry["inputs"])),
+            {name: _decode(value) for name, value in entry["attributes"].items()},
+            {name: linked(link) for name, link in entry["arguments"].items()},
+            device=entry["device"],
+            origin=Origin(str(entry["origin"])),
+            name=None if entry["name"] is None else str(entry["name"]),
+            stream=int(entry["stream"]),
+            preserve=bool(entry["preserve"]),
+        )
+        nodes.append(accept(node))
+    outputs, devices = tuple(map(linked, document["outputs"])), tuple(document["output_devices"])
+    if not outputs or len(outputs) != len(devices) or not set(devices) <= {"cpu", "gpu"}:
+        raise ValueError("the outputs and their devices do not match")
+    return Graph(tuple(nodes), outputs, devices)
+
+
+def _encode(node: Node, name: str, value: Any) -> Any:
+    if name == "source":
+        problem = (
+            "a pipeline whose 'source' is a Python callable or iterable can't be serialized; "
+            "give the node a name and use `feed_input`"
+        )
+        raise PipelineError(node.origin.cite(problem))
+    if name == "sampler":
+        if not isinstance(value, list | tuple | range) and not hasattr(value, "__array__"):
+            problem = "a pipeline whose 'sampler' is no list or array can't be serialized"
+            raise PipelineError(node.origin.cite(problem))
+        value = np.asarray(value)
+    if callable(value):
+        problem = f"a pipeline whose {name!r} is a Python callable can't be serialized"
+        raise PipelineError(node.origin.cite(problem))
+    if isinstance(value, tuple):
+        return [_encode(node, name, item) for item in value]
+    if isinstance(value, np.ndarray):
+        content = value.astype(value.dtype.newbyteorder("<")).tobytes()
+        dtype = DataType.of(value.dtype).name
+        return {"dtype": dtype, "shape": value.shape, "bytes": base64.b64encode(content).decode()}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item) if isinstance(item, dict) else item for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "float" in value:
+        return float(value["float"])
+    dtype = DataType[value["dtype"]].numpy
+    content = base64.b64decode(value["bytes"], validate=True)
+    return np.frombuffer(content, dtype.newbyteorder("<")).astype(dtype).reshape(value["shape"])

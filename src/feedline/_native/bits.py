@@ -1,0 +1,65 @@
+"""Operations on the 64 bits of an integer. Shift counts are taken modulo 64, as CPUs take them."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from feedline._native.memory import element_pointer
+
+_WORD = ir.IntType(64)
+_FLAG = ir.IntType(1)
+_ON_TWO_WORDS = types.int64(types.int64, types.int64)
+
+
+@intrinsic
+def read_big_endian(_: Any, data: Any, index: Any) -> Any:
+    """Eight bytes, the first in the highest bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = element_pointer(context, builder, signature, arguments, 8)
+        return builder.bswap(builder.load(builder.bitcast(place, _WORD.as_pointer()), align=1))
+
+    return types.int64(data, types.int64), generate
+
+
+@intrinsic
+def shift_left(_: Any, word: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.shl(arguments[0], builder.and_(arguments[1], _WORD(63)))
+
+    return _ON_TWO_WORDS, generate
+
+
+@intrinsic
+def top_bits(_: Any, word: Any, count: Any) -> Any:
+    """The highest 1 to 63 bits, as a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.lshr(arguments[0], builder.and_(builder.neg(arguments[1]), _WORD(63)))
+
+    return _ON_TWO_WORDS, generate
+
+
+@intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    """The place of the lowest set bit; 64 if there is none."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], _FLAG(0))
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def unlikely(_: Any, condition: Any) -> Any:
+    """The condition, with a hint to keep its branch out of the way of the hot path."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        shape = ir.FunctionType(_FLAG, [_FLAG, _FLAG])
+        expect = cgutils.get_or_insert_function(builder.module, shape, "llvm.expect.i1")
+        return builder.call(expect, [arguments[0], _FLAG(0)])
+
+    return types.boolean(types.boolean), generate

@@ -1,0 +1,119 @@
+"""The two primitives behind every image decoder: read the header, and decode a window."""
+
+import numpy as np
+
+from feedline._formats import images
+from feedline._ir.element_type import DataType
+from feedline._ir.graph import Node, Value
+from feedline._ir.shape import PartialShape
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.base import Operator, Sample, SampleOperator
+from feedline._operators.enums import ImageType
+from feedline._operators.registry import derive, register
+from feedline._operators.sampling import plan
+from feedline._operators.sampling.plan_algebra import plan_type
+from feedline._operators.schema import argument
+
+_COLOR_MODES = {
+    ImageType.RGB: images.ColorMode.RGB,
+    ImageType.BGR: images.ColorMode.BGR,
+    ImageType.GRAY: images.ColorMode.GRAY,
+    ImageType.YCbCr: images.ColorMode.YCBCR,
+    ImageType.ANY_DATA: images.ColorMode.ANY,
+}
+_CHANNELS = {ImageType.GRAY: "1", ImageType.ANY_DATA: "1.."}
+
+
+def check_encoded(shape: PartialShape, dtype: DataType | None) -> None:
+    if dtype not in (None, DataType.UINT8) or shape.rank not in (None, 1):
+        found = TensorType(dtype, shape)
+        raise ValueError(f"needs the bytes of a file, as uint8 with one axis, not {found}")
+
+
+def header_of(node: Node, color: ImageType, upright: bool) -> Value:
+    """The plan that keeps all of each image whose file is the node's first input."""
+    file = node.inputs[0]
+    return derive(
+        node, "image_header", file, device="cpu", output_type=color, adjust_orientation=upright
+    )
+
+
+def _file_bytes(file: Sample) -> np.ndarray:
+    if file.array.dtype != np.uint8 or file.array.ndim != 1:
+        check_encoded(PartialShape(file.array.shape), DataType.of(file.array.dtype))
+    return file.array
+
+
+class ColorArguments(Operator):
+    output_type: ImageType = argument(ImageType.RGB, "The colour space. Alpha is dropped.")
+    adjust_orientation: bool = argument(True, "Turn the image upright as its EXIF data says.")
+
+
+class DecodeArguments(ColorArguments):
+    dtype: DataType = argument(DataType.UINT8, "The element type. Values span its whole range.")
+    palette_indices: bool = argument(
+        False, "For masks: give a palette's indices, or a grey image's values, with no scaling."
+    )
+
+    @property
+    def color_space(self) -> ImageType:
+        """The space whose number of channels the output has."""
+        return ImageType.GRAY if self.palette_indices else self.output_type
+
+    @property
+    def suits_jpeg_kernels(self) -> bool:
+        return not (self.palette_indices or self.output_type is ImageType.YCbCr)
+
+    def decoded_type(self, file: TensorType, sides: str = "1..") -> TensorType:
+        check_encoded(file.shape, file.dtype)
+        if self.palette_indices and self.given("output_type") and self.output_type not in _CHANNELS:
+            raise ValueError(
+                f"'palette_indices' gives one channel, but 'output_type' is {self.output_type.name}"
+            )
+        channels = _CHANNELS.get(self.color_space, "3")
+        return TensorType(self.dtype, PartialShape([sides, sides, channels]), "HWC")
+
+
+@register("image_header", public=False)
+class ImageHeader(ColorArguments, SampleOperator):
+    """The plan that keeps all of an image which is yet to be decoded."""
+
+    blames_data = True
+
+    def infer(self, _: TensorType) -> TensorType:
+        return plan_type(3)
+
+    def run(self, file: Sample) -> Sample:
+        header = images.read_header(_file_bytes(file))
+        shape = header.shape(_COLOR_MODES[self.output_type], self.adjust_orientation)
+        return Sample(plan.whole_plans(np.array(shape), "HWC"))
+
+
+@register("decode_window", public=False)
+class DecodeWindow(DecodeArguments, SampleOperator):
+    """Decode the rows and columns that a plan, which is a plain crop, keeps."""
+
+    arity = (2, 2)
+    blames_data = True
+
+    def data_inputs(self) -> range:
+        return range(0)
+
+    def infer(self, file: TensorType, _: TensorType) -> TensorType:
+        return self.decoded_type(file, sides="?")
+
+    def run(self, file: Sample, window: Sample) -> Sample:
+        top, left, _ = map(int, window.array[:, plan.ORIGIN].tolist())
+        height, width, _ = shape = plan.shape_of(window.array)
+        color = _COLOR_MODES[self.output_type]
+        pixels = images.decode_image(
+            _file_bytes(file),
+            color=images.ColorMode.INDICES if self.palette_indices else color,
+            dtype=self.dtype.numpy,
+            adjust_orientation=self.adjust_orientation,
+            region=(top, left, top + height, left + width),
+            max_pixels=self.context.resources.max_image_pixels,
+        )
+        if pixels.shape != shape:
+            raise ValueError("the image is not of the size that its header declares")
+        return Sample(pixels, "HWC")

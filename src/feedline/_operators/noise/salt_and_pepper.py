@@ -1,0 +1,63 @@
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from feedline._operators.base import Sample
+from feedline._operators.conversion import convert
+from feedline._operators.noise.noise import Noise
+from feedline._operators.registry import register
+from feedline._operators.schema import PerSample, argument
+
+
+@register("noise.salt_and_pepper")
+class SaltAndPepper(Noise):
+    """Set random pixels to a high or a low value."""
+
+    family = "salt and pepper"
+
+    prob: PerSample[float] = argument(0.05, "The chance that a pixel is replaced.", minimum=0)
+    salt_vs_pepper: PerSample[float] = argument(
+        0.5, "The chance that a replaced pixel is salt.", minimum=0
+    )
+    salt_val: PerSample[float | None] = argument(
+        None, "The high value. By default the type's largest, or 1 for floats."
+    )
+    pepper_val: PerSample[float | None] = argument(
+        None, "The low value. By default the type's smallest, or -1 for floats."
+    )
+    per_channel: bool = argument(
+        False, "Draw for each channel of a pixel. Unlabelled data has its channels last."
+    )
+
+    def check(self) -> None:
+        for name in ("prob", "salt_vs_pepper"):
+            if getattr(self, name) > 1:
+                raise ValueError(f"{name!r} must be at most 1, not {getattr(self, name)}")
+
+    def run(self, values: Sample) -> np.ndarray:
+        self.check()
+        out = self.output(values.array.shape, values.array.dtype)
+        out[...] = values.array
+        if out.size == 0:
+            return out
+        axis = values.layout.find("C") if values.layout else out.ndim - 1
+        if self.per_channel or axis < 0:
+            pixels = out.reshape(1, 1, -1)
+        else:
+            pixels = out.reshape(math.prod(out.shape[:axis]), out.shape[axis], -1)
+        draws = self.generator().random(len(pixels) * pixels.shape[2], np.float32)
+        hits = np.flatnonzero(draws < self.prob)
+        is_salt = draws[hits] < self.prob * self.salt_vs_pepper
+        before, after = np.divmod(hits, pixels.shape[2])
+        levels = _levels(self.pepper_val, self.salt_val, out.dtype)
+        pixels[before, :, after] = levels.take(is_salt)[:, None]
+        return out
+
+
+@functools.lru_cache(maxsize=256)
+def _levels(pepper: float | None, salt: float | None, element: np.dtype[Any]) -> np.ndarray:
+    extreme = {"f": (-1, 1), "b": (0, 1)}.get(element.kind, (-math.inf, math.inf))
+    levels = [extreme[0] if pepper is None else pepper, extreme[1] if salt is None else salt]
+    return convert(np.array(levels, np.float64), np.empty(2, element))

@@ -1,0 +1,225 @@
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from feedline._formats.access import shown
+from feedline._formats.coco import stored
+from feedline._formats.coco.annotations import Annotations, Options, ranges, rows_of, starts_of
+from feedline._formats.coco.masks import paint_mask, paint_spans
+from feedline._formats.coco.parsing import read_annotations
+from feedline._ir.element_type import DataType
+from feedline._ir.shape import PartialShape
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.base import Sample
+from feedline._operators.readers.paths import Paths
+from feedline._operators.readers.reader import Reader
+from feedline._operators.readers.spans import Spans
+from feedline._operators.registry import register
+from feedline._operators.schema import Strings, argument
+from feedline._storage.arrays import BYTE
+from feedline._storage.batch import Packed, Samples, shapes_of
+from feedline._storage.tensor_list import TensorList
+
+_OPTIONAL_OUTPUTS = ("polygon_masks", "pixelwise_masks", "image_ids", "keypoints")
+_MASK_PORT = 3
+
+
+@register("readers.coco")
+class CocoReader(Reader):
+    """Read the images of a COCO dataset, in the order of their ids, with their annotations.
+
+    The outputs are the file, the boxes and the labels. Those that are asked for follow, in this
+    order: polygons and vertices or a pixelwise mask, the image's id, and key points. A polygon is
+    a row of its object's number, its first vertex and the vertex after its last.
+    """
+
+    locations = (
+        "file_root",
+        "annotations_file",
+        "preprocessed_annotations",
+        "images",
+        "save_preprocessed_annotations",
+        "save_preprocessed_annotations_dir",
+    )
+
+    file_root: str | None = argument(None, "The folder that the images' names start from.")
+    annotations_file: str = argument("", "The JSON file.")
+    images: Strings | None = argument(None, "The names of the images to read, in this order.")
+    ltrb: bool = argument(False, "Give boxes as two corners, not as a corner and a size.")
+    ratio: bool = argument(False, "Give coordinates as shares of the image's width and height.")
+    size_threshold: float = argument(0.1, "Drop objects with a side of fewer pixels than this.")
+    skip_empty: bool = argument(False, "Drop images that have no objects.")
+    include_iscrowd: bool = argument(True, "Keep objects that are marked `iscrowd`.")
+    avoid_class_remapping: bool = argument(
+        False, "Label objects with their category's id, not its place in the file from 1 up."
+    )
+    polygon_masks: bool = argument(False, "Also give polygons and their vertices.")
+    masks: bool = argument(False, "The old form of that, which counts coordinates, not vertices.")
+    pixelwise_masks: bool = argument(False, "Also give the highest label on each pixel, or 0.")
+    image_ids: bool = argument(False, "Also give the image's id: int32, or int64 if any needs it.")
+    keypoints: bool = argument(False, "Also give x, y and visibility of each object's key points.")
+    preprocessed_annotations: str = argument("", "A folder saved earlier, to read in JSON's place.")
+    save_preprocessed_annotations: bool = argument(False, "Save the annotations for that.")
+    save_preprocessed_annotations_dir: str = argument("", "The folder to save them in.")
+
+    @property
+    def gives_polygons(self) -> bool:
+        return self.polygon_masks or self.masks
+
+    @property
+    def reads_by_sample(self) -> bool:
+        return self.pixelwise_masks
+
+    def check(self) -> None:
+        super().check()
+        if self.file_root is None:
+            raise ValueError("needs 'file_root'")
+        if bool(self.annotations_file) == bool(self.preprocessed_annotations):
+            raise ValueError("needs either 'annotations_file' or 'preprocessed_annotations'")
+        if self.preprocessed_annotations and self.images is not None:
+            raise ValueError("'images' and 'preprocessed_annotations' can't be given together")
+        if self.gives_polygons and self.pixelwise_masks:
+            raise ValueError("'polygon_masks' and 'pixelwise_masks' can't both be set")
+        if self.save_preprocessed_annotations != bool(self.save_preprocessed_annotations_dir):
+            raise ValueError(
+                "'save_preprocessed_annotations' and 'save_preprocessed_annotations_dir' "
+                "go together"
+            )
+
+    def output_count(self) -> int:
+        return len(self.infer())
+
+    def infer(self) -> Sequence[TensorType]:
+        def typed(dtype: DataType | None, *shape: str, layout: str = "") -> TensorType:
+            return TensorType(dtype, PartialShape(shape), layout)
+
+        types = [typed(DataType.UINT8, "?"), typed(DataType.FLOAT, "?", "4")]
+        types.append(typed(DataType.INT32, "?"))
+        if self.gives_polygons:
+            types += [typed(DataType.INT32, "?", "3"), typed(DataType.FLOAT, "?", "2")]
+        if self.pixelwise_masks:
+            types.append(typed(DataType.INT32, "1..", "1..", "1", layout="HWC"))
+        if self.image_ids:
+            types.append(typed(None, "1"))
+        if self.keypoints:
+            types.append(typed(DataType.FLOAT, "?", "?", "3"))
+        return types
+
+    def load_index(self) -> int:
+        asked = Options(*(getattr(self, name) for name in Options._fields))
+        asked = asked._replace(polygon_masks=self.gives_polygons)
+        load = self._load_saved if self.preprocessed_annotations else self._load_json
+        self._annotations, self._options = load(asked)
+        if folder := self.save_preprocessed_annotations_dir:
+            stored.save_annotations(folder, self._annotations, self._options)
+        if self.pixelwise_masks:
+            paint_spans.load()
+        # A name's UTF-8 bytes go to the file system as they are, whatever the locale.
+        names = os.fsdecode(self._annotations.names.tobytes()).split("\0")[:-1]
+        self.paths = Paths.under(self.file_root or "", names)
+        return len(names)
+
+    def name_of(self, index: int, port: int) -> str:
+        return "" if port else self.paths[index]
+
+    def place_of(self, index: int) -> str:
+        return self.paths.full(index)
+
+    def identity(self) -> Iterable[bytes | np.ndarray]:
+        return [array.ravel() for array in self._annotations]
+
+    def spans(self, indices: np.ndarray) -> Spans:
+        return Spans.whole(self.paths.select(indices))
+
+    def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> list[TensorList]:
+        return [TensorList._of(samples) for samples in (parts[0], *self._tables(indices))]
+
+    def sample(self, index: int, parts: Sequence[np.ndarray]) -> list[Sample]:
+        resources, (width, height) = self.context.resources, self._annotations.sizes[index].tolist()
+        if width * height > resources.max_image_pixels:
+            raise ValueError(
+                f"the annotations declare {width} x {height} pixels, over the limit of "
+                f"{resources.max_image_pixels}; Pipeline(max_image_pixels=...) adjusts it"
+            )
+        mask = resources.pool.empty((height, width, 1), np.dtype(np.int32))
+        paint_mask(self._annotations, index, mask)
+        outputs = [Sample(parts[0]), *(Sample(x[0]) for x in self._tables(np.array([index])))]
+        outputs.insert(_MASK_PORT, Sample(mask, "HWC"))
+        return outputs
+
+    def _load_json(self, asked: Options) -> tuple[Annotations, Options]:
+        annotations, strays = read_annotations(self.annotations_file, asked, self.images)
+        if strays:
+            message = (
+                f"{shown(self.annotations_file)}: annotations whose 'image_id' is not in 'images' "
+                f"are left out: {len(strays)}, the first with {strays[0]!r}"
+            )
+            warnings.warn(self.node.origin.cite(message), stacklevel=1)
+        return annotations, asked
+
+    def _load_saved(self, asked: Options) -> tuple[Annotations, Options]:
+        """The saved options hold, so they need not be given again."""
+        annotations, saved = stored.load_annotations(self.preprocessed_annotations)
+        for name, ours, theirs in zip(Options._fields, asked, saved, strict=True):
+            if ours != theirs and (ours if name in _OPTIONAL_OUTPUTS else self.given(name)):
+                raise ValueError(
+                    f"{name!r} is {ours}, but the annotations in "
+                    f"{shown(self.preprocessed_annotations)} were saved with {theirs}"
+                )
+        return annotations, saved
+
+    def _tables(self, indices: np.ndarray) -> list[Samples]:
+        """Every output but the file and the pixelwise mask, in new arrays."""
+        annotations = self._annotations
+        objects, counts = rows_of(annotations.object_starts, indices)
+        boxes = annotations.boxes[objects]
+        if self._options.ltrb:
+            boxes[:, 2:] += boxes[:, :2]
+        self._scale(boxes.reshape(-1, 2, 2), indices, counts)
+        tables = [_split(boxes, counts), _split(annotations.labels[objects], counts)]
+        if self.gives_polygons:
+            tables += self._polygons(indices, objects, counts)
+        if self.image_ids:
+            tables.append(annotations.image_ids[indices, np.newaxis])
+        if self.keypoints:
+            keypoints = annotations.keypoints[objects]
+            self._scale(keypoints[..., :2], indices, counts)
+            tables.append(_split(keypoints, counts))
+        return tables
+
+    def _polygons(
+        self, indices: np.ndarray, objects: np.ndarray, object_counts: np.ndarray
+    ) -> list[Samples]:
+        annotations = self._annotations
+        polygons, per_object = rows_of(annotations.polygon_starts, objects)
+        vertex_rows, per_polygon = rows_of(annotations.vertex_starts, polygons)
+        first_polygons = starts_of(per_object)[starts_of(object_counts)]
+        vertex_starts = starts_of(per_polygon)
+        first_vertices = vertex_starts[first_polygons]
+        polygon_counts, vertex_counts = np.diff(first_polygons), np.diff(first_vertices)
+
+        owners = ranges(np.zeros_like(object_counts), object_counts).repeat(per_object)
+        ends = vertex_starts[1:] - first_vertices[:-1].repeat(polygon_counts)
+        table = np.stack([owners, ends - per_polygon, ends], 1).astype(np.int32)
+        if self.masks:
+            table[:, 1:] *= 2
+        vertices = annotations.vertices[vertex_rows]
+        self._scale(vertices[:, np.newaxis], indices, vertex_counts)
+        return [_split(table, polygon_counts), _split(vertices, vertex_counts)]
+
+    def _scale(self, points: np.ndarray, indices: np.ndarray, counts: np.ndarray) -> None:
+        """Apply `ratio`, in place, to rows of points of which each image has `counts`."""
+        if self._options.ratio:
+            sizes = self._annotations.sizes[indices].astype(np.float32)
+            points /= sizes.repeat(counts, 0)[:, np.newaxis]
+
+
+def _split(rows: np.ndarray, counts: np.ndarray) -> Samples:
+    """A batch whose samples have `counts` of these rows each."""
+    if counts.min() == counts.max():
+        return rows.reshape(len(counts), counts[0], *rows.shape[1:])
+    shapes = np.column_stack([counts, shapes_of(rows[:1]).repeat(len(counts), 0)])
+    offsets = starts_of(counts)[:-1] * rows[:1].nbytes
+    return Packed(rows.reshape(-1).view(BYTE), offsets, shapes, rows.dtype)

@@ -1,0 +1,129 @@
+"""What the readers of tars, TFRecords and RecordIO share."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline._formats import access
+from feedline._formats.containers.index_files import Records
+from feedline._operators.readers.paths import Paths
+from feedline._operators.readers.reader import Reader
+from feedline._operators.readers.spans import Spans
+from feedline._storage.arrays import BYTE
+from feedline._storage.batch import Packed, Samples, addresses_of, shapes_of
+
+_Listing = TypeVar("_Listing")
+_REMOTE_LISTERS = 16
+
+
+class ContainerReader(Reader):
+    """Samples that lie in a few large files, each of which may have an index file."""
+
+    def check(self) -> None:
+        # Here the two ways to shuffle may be combined.
+        alone = copy.copy(self)
+        alone.random_shuffle = False
+        Reader.check(alone)
+
+    def check_paths(self, paths: str, indexes: str) -> None:
+        count, index_count = len(getattr(self, paths)), len(getattr(self, indexes))
+        if not count:
+            raise ValueError(f"{paths!r} is empty")
+        if index_count not in (0, count):
+            raise ValueError(f"{paths!r} has {count} files, but {indexes!r} has {index_count}")
+
+    def listings(
+        self,
+        paths: Sequence[str],
+        indexes: Sequence[str],
+        scan: Callable[[str], _Listing],
+        read_index: Callable[[str, str], _Listing],
+    ) -> Iterator[_Listing]:
+        """What each file holds, by its index if it has one."""
+        self._indexes = used = list(indexes) or [""] * len(paths)
+
+        def listing(number: int) -> _Listing:
+            if used[number]:
+                try:
+                    return read_index(used[number], paths[number])
+                except FileNotFoundError:
+                    used[number] = ""
+            return scan(paths[number])
+
+        if any(map(access.is_remote, paths)):
+            with ThreadPoolExecutor(_REMOTE_LISTERS) as listers:
+                yield from listers.map(listing, range(len(paths)))
+        else:
+            yield from map(listing, range(len(paths)))
+        if missing := [index for index, found in zip(indexes, used, strict=False) if not found]:
+            self.warn_of_missing(missing)
+
+    def warn_of_missing(self, indexes: Sequence[str]) -> None:
+        others = f" and {len(indexes) - 1} more" if len(indexes) > 1 else ""
+        self.warn(f"the index {indexes[0]!r}{others} can't be found, so the data was scanned")
+
+    def warn(self, message: str) -> None:
+        warnings.warn(self.node.origin.cite(message), stacklevel=1)
+
+    def deal(self, paths: Sequence[str], counts: Sequence[int]) -> int:
+        """Note how many samples each file has, and return the total."""
+        self._files = Paths.under("", paths)
+        self._firsts = np.cumsum([0, *counts])
+        if not self._firsts[-1]:
+            others = " or in the other files" if len(paths) > 1 else ""
+            raise ValueError(f"there are no samples in {paths[0]!r}{others}")
+        return int(self._firsts[-1])
+
+    def file_of(self, indices: Any) -> Any:
+        return self._firsts.searchsorted(indices, "right") - 1
+
+    def or_stale(self, index: int) -> str:
+        """The end of a message about a sample that is not where it should be."""
+        name = self._indexes[self.file_of(index)]
+        return f", or the index {name!r} is stale" if name else ""
+
+
+class RecordReader(ContainerReader):
+    """A sample is one record."""
+
+    def keep(self, paths: Sequence[str], listed: Iterable[Records]) -> int:
+        offsets, sizes = zip(*listed, strict=True)
+        self._offsets, self._sizes = np.concatenate(offsets), np.concatenate(sizes)
+        return self.deal(paths, list(map(len, offsets)))
+
+    def name_of(self, index: int, port: int) -> str:
+        return f"{self._files[self.file_of(index)]} at index {self._offsets[index]}"
+
+    def place_of(self, index: int) -> str:
+        file = self.file_of(index)
+        record = index - self._firsts[file]
+        return f"{self._files[file]}, record {record} at byte {self._offsets[index]}"
+
+    def identity(self) -> Iterable[bytes | np.ndarray]:
+        return [*self._files.identity(), self._firsts, self._offsets, self._sizes]
+
+    def spans(self, indices: np.ndarray) -> Spans:
+        files = self._files.select(self.file_of(indices))
+        return Spans(files, self._offsets[np.newaxis, indices], self._sizes[np.newaxis, indices])
+
+
+def extents_of(part: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """Each sample's address and size, for kernels."""
+    return np.ascontiguousarray(addresses_of(part)), np.ascontiguousarray(shapes_of(part)[:, 0])
+
+
+def views_of(
+    part: Samples, starts: np.ndarray, counts: np.ndarray, dtype: np.dtype[Any] = BYTE
+) -> Samples:
+    """That many elements from that byte of each sample on, without a copy."""
+    if isinstance(part, Packed):
+        shapes = np.ascontiguousarray(counts)[:, np.newaxis]
+        return Packed(
+            part.buffer, part.offsets + starts, shapes, dtype, addresses_of(part) + starts
+        )
+    places = zip(part, starts.tolist(), (starts + counts * dtype.itemsize).tolist(), strict=True)
+    return [sample[start:end].view(dtype) for sample, start, end in places]

@@ -1,0 +1,159 @@
+import contextlib
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from feedline._formats.containers import examples, tfrecord
+from feedline._formats.containers.examples import ABSENT, COUNT, KIND, SIZE, START
+from feedline._ir.errors import SampleError
+from feedline._ir.shape import PartialShape
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.readers.containers import RecordReader, extents_of, views_of
+from feedline._operators.readers.tfrecord_features import (
+    STRING,
+    Feature,
+    FeaturesArgument,
+    parse_feature,
+)
+from feedline._operators.registry import register
+from feedline._operators.schema import REQUIRED, Strings, argument
+from feedline._storage.batch import Packed, Samples
+from feedline._storage.tensor_list import TensorList
+
+_RECORDS_SEARCHED = 16
+_NAMES_SHOWN = 30
+
+
+@register("readers.tfrecord")
+class TFRecordReader(RecordReader):
+    """Read `tf.train.Example` records, and return a dict with an output for each feature.
+
+    Checksums are verified. Where a record lacks a feature, one of fixed length takes its default,
+    and one of variable length is empty.
+    """
+
+    hints = RecordReader.hints | {"use_o_direct"}
+    kernels: ClassVar[Any] = (
+        *RecordReader.kernels,
+        tfrecord.parse_records,
+        examples.copy_numbers,
+    )
+    locations = ("path", "index_path")
+
+    path: Strings = argument(REQUIRED, "The uncompressed TFRecord files.")
+    index_path: Strings = argument((), "An index for each file. Without, they are scanned.")
+    features: Any = FeaturesArgument(
+        REQUIRED, "A `tfrecord.FixedLenFeature` or `VarLenFeature` for each name to read."
+    )
+
+    def check(self) -> None:
+        super().check()
+        self.check_paths("path", "index_path")
+
+    def output_count(self) -> int:
+        return len(self.features)
+
+    def output_names(self) -> list[str]:
+        return [parse_feature(line)[0] for line in self.features]
+
+    def infer(self) -> Sequence[TensorType]:
+        return [_type_of(parse_feature(line)[1]) for line in self.features]
+
+    def load_index(self) -> int:
+        self._declared = dict(map(parse_feature, self.features))
+        names = [name.encode() for name in self._declared]
+        self._names = np.frombuffer(bytearray(b"".join(names)), np.uint8)
+        self._name_ends = np.cumsum(list(map(len, names)), dtype=np.int64)
+        listings = self.listings(self.path, self.index_path, tfrecord.scan, tfrecord.read_index)
+        count = self.keep(self.path, listings)
+        self._warn_of_unknown_names(count)
+        return count
+
+    def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> list[TensorList]:
+        addresses, sizes = extents_of(parts[0])
+        rows = np.zeros((len(indices), len(self._declared) * examples.COLUMNS), np.int64)
+        faults, names = np.empty(len(indices), np.int64), (self._names, self._name_ends)
+        tfrecord.parse_records(addresses, sizes, *names, tfrecord.new_scratch(), rows, faults)
+        found = rows.reshape(len(indices), -1, examples.COLUMNS).swapaxes(0, 1).copy()
+        problems = [
+            (slot, self._explained(faults[slot], indices[slot]))
+            for slot in faults.nonzero()[0][:1].tolist()
+        ]
+        for (name, feature), table in zip(self._declared.items(), found, strict=True):
+            for slot in _misfits(feature, table).nonzero()[0][:1].tolist():
+                problems.append((slot, _mismatch(name, feature, table[slot])))
+        if problems:
+            raise SampleError(*min(problems, key=lambda problem: problem[0]))
+        return [
+            TensorList._of(
+                _strings(feature, table, parts[0])
+                if feature.dtype == STRING
+                else _numbers(feature, table, addresses)
+            )
+            for feature, table in zip(self._declared.values(), found, strict=True)
+        ]
+
+    def _explained(self, fault: int, index: int) -> str:
+        is_misplaced = fault in (tfrecord.BAD_LENGTH, tfrecord.OTHER_LENGTH)
+        return tfrecord.FAULTS[fault] + (self.or_stale(index) if is_misplaced else "")
+
+    def _warn_of_unknown_names(self, count: int) -> None:
+        """A misspelt name would otherwise give nothing but defaults."""
+        seen: set[str] = set()
+        for index in np.unique(np.linspace(0, count - 1, _RECORDS_SEARCHED).astype(int)):
+            with contextlib.suppress(ValueError):  # a bad record is reported when it is read
+                path = self.path[self.file_of(index)]
+                seen.update(tfrecord.features_at(path, int(self._offsets[index])))
+            if seen >= self._declared.keys():
+                return
+        if seen:
+            unknown, known = sorted(self._declared.keys() - seen), sorted(seen)[:_NAMES_SHOWN]
+            self.warn(f"the records that were tried lack the features {unknown}; they have {known}")
+
+
+def _type_of(feature: Feature) -> TensorType:
+    extents = ["?"] * (not feature.is_fixed) + list(map(str, feature.shape))
+    shape = "[?]" if feature.dtype == STRING else f"[{','.join(extents)}]"
+    return TensorType(feature.element, PartialShape(shape), "")
+
+
+def _misfits(feature: Feature, found: np.ndarray) -> np.ndarray:
+    """Which records contradict the declaration."""
+    counts, size = found[:, COUNT], math.prod(feature.shape)
+    is_other_kind = found[:, KIND] != feature.kind
+    if not feature.is_fixed:
+        return (is_other_kind & (counts > 0)) | (counts % size > 0)
+    wrong = is_other_kind | (counts != size)
+    return wrong if feature.default is None else wrong & (found[:, KIND] != ABSENT)
+
+
+def _mismatch(name: str, feature: Feature, found: np.ndarray) -> str:
+    if found[KIND] == ABSENT:
+        return f"the feature {name!r} is missing, and has no default"
+    stored = f"{examples.KIND_NAMES[found[KIND]]}[{found[COUNT]}]"
+    return f"the feature {name!r} is declared as {feature}, but the record has {stored}"
+
+
+def _strings(feature: Feature, found: np.ndarray, records: Samples) -> Samples:
+    views = views_of(records, found[:, START], found[:, SIZE])
+    if not feature.default or found[:, KIND].all():
+        return views
+    pairs = zip(views, found[:, KIND], strict=True)
+    return [view if kind else np.array(feature.default, np.uint8) for view, kind in pairs]
+
+
+def _numbers(feature: Feature, found: np.ndarray, addresses: np.ndarray) -> Samples:
+    dtype, size = feature.element.numpy, math.prod(feature.shape)
+    if feature.is_fixed:
+        values = np.full((len(found), size), feature.default or 0, dtype)
+        offsets = np.arange(len(found), dtype=np.int64) * (size * dtype.itemsize)
+        examples.copy_numbers(addresses, found, offsets, values.reshape(-1).view(np.uint8))
+        return values.reshape(len(found), *feature.shape)
+    sizes = found[:, COUNT] * dtype.itemsize
+    buffer, offsets = np.empty(sizes.sum(), np.uint8), sizes.cumsum() - sizes
+    examples.copy_numbers(addresses, found, offsets, buffer)
+    shapes = np.full((len(found), 1 + len(feature.shape)), (0, *feature.shape), np.int64)
+    shapes[:, 0] = found[:, COUNT] // size
+    return Packed(buffer, offsets, shapes, dtype)

@@ -1,0 +1,150 @@
+"""A window given by its ends or extents along chosen axes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from feedline._ir.dimension import Dimension, DimensionLike
+from feedline._ir.shape import PartialShape
+from feedline._ir.tensor_type import TensorType
+from feedline._operators.base import require, table_of
+from feedline._operators.conversion import round_half_away
+from feedline._operators.sampling.geometric import Geometric
+from feedline._operators.sampling.plan import HIGH, ORIGIN, SIZE
+from feedline._operators.schema import Floats, Ints, PerSample, argument
+from feedline._storage.tensor_list import TensorList
+
+UNLABELLED = "?"  # stands for the label of an axis that has none
+
+_STARTS = ("start", "rel_start")
+_ENDS = ("end", "rel_end", "shape", "rel_shape")
+_FARTHEST = 2.0**52  # float64 counts exactly up to here
+
+
+class SliceWindow(Geometric):
+    arity = (1, 3)
+
+    axes: PerSample[Ints] = argument((1, 0), "The axes that the coordinates are for.")
+    axis_names: str = argument("WH", "The same by label.")
+    start: PerSample[Ints | None] = argument(None, "Where the window begins.")
+    rel_start: PerSample[Floats | None] = argument(None, "The same, as a share of the extent.")
+    end: PerSample[Ints | None] = argument(None, "Where the window ends.")
+    rel_end: PerSample[Floats | None] = argument(None, "The same, as a share of the extent.")
+    shape: PerSample[Ints | None] = argument(None, "The window's extents.", minimum=0)
+    rel_shape: PerSample[Floats | None] = argument(None, "The same, as shares.", minimum=0)
+    normalized_anchor: bool = argument(True, "Whether a float start input holds shares.")
+    normalized_shape: bool = argument(True, "Whether a float shape input holds shares.")
+
+    out_of_bounds_policy = "error"
+
+    @property
+    def reaches_outside(self) -> bool:
+        return self.out_of_bounds_policy not in ("error", "trim_to_shape")
+
+    def sliced_axes(self, layout: str) -> str:
+        """The leading labels that a window can cut. Negative axes count back from their end."""
+        return layout
+
+    def check(self) -> None:
+        self.exclusive("axes", "axis_names")
+        self.exclusive(*_STARTS)
+        self.exclusive(*_ENDS)
+        if len(self.node.inputs) == 2:
+            raise ValueError("takes the start and shape inputs together, or neither")
+        named = list(filter(self.given, _STARTS + _ENDS))
+        if len(self.node.inputs) == 3 and named:
+            raise ValueError(f"{named[0]!r} can't be given together with start and shape inputs")
+
+    def extents(self, image: TensorType) -> Mapping[str, DimensionLike]:
+        layout = self.sliced_axes(image.layout or "")
+        return {layout[axis]: x for axis, x in self.window_extents(image.shape, layout).items()}
+
+    def window_extents(self, shape: PartialShape, layout: str) -> dict[int, DimensionLike]:
+        """What is known of the extents that change, by axis."""
+        axes = self.axis_table(layout)[0].tolist() if self.known("axes") else range(len(layout))
+        changed: dict[int, DimensionLike] = {
+            axis: Dimension(0, -1 if self.reaches_outside else shape[axis].max_length or -1)
+            for axis in axes
+        }
+        is_exact = not self.given("rel_start") and self.out_of_bounds_policy != "trim_to_shape"
+        if self.known("axes", "shape") and self.shape is not None and is_exact:
+            sizes = self._named("shape", len(axes))[0]
+            changed |= {axis: int(size) for axis, size in zip(axes, sizes, strict=True)}
+        return changed
+
+    def plan(self, plans: np.ndarray, layout: str, *inputs: TensorList) -> None:
+        chosen = np.arange(len(plans))[:, np.newaxis], self.axis_table(self.sliced_axes(layout))
+        extent = plans[..., HIGH][chosen]
+        with np.errstate(all="ignore"):  # infinities become NaN, which is outside any bounds
+            start, end = self._input_ends(extent, *inputs) if inputs else self._named_ends(extent)
+            start, end = round_half_away(start), round_half_away(end)
+
+        def outside(index: int) -> str:
+            first, last, whole = (each[index].tolist() for each in (start, end, extent))
+            spans = ", ".join(
+                f"{a:.0f}:{b:.0f} of {c:.0f}" for a, b, c in zip(first, last, whole, strict=True)
+            )
+            named = " and ".join(map(repr, filter(self.given, _STARTS + _ENDS))) or "the inputs"
+            return f"the slice ({spans}) from {named} is outside the bounds of the input"
+
+        require((start > -_FARTHEST) & (start <= end) & (end < _FARTHEST), outside)
+        if self.out_of_bounds_policy == "trim_to_shape":
+            start, end = start.clip(0, extent), end.clip(0, extent)
+        elif not self.reaches_outside:
+            require((start >= 0) & (end <= extent), outside)
+        plans[..., ORIGIN][chosen], plans[..., SIZE][chosen] = start, end - start
+
+    def axis_table(self, layout: str) -> np.ndarray:
+        rank = len(layout)
+        by_number = self.given("axes") or (UNLABELLED in layout and not self.given("axis_names"))
+        if by_number:
+            axes = self.column("axes")
+            require((axes >= -rank) & (axes < rank), f"'axes' must be from {-rank} to {rank - 1}")
+            axes = axes.astype(np.intp)
+        elif set(self.axis_names) <= set(layout):
+            axes = np.array([[layout.index(label) for label in self.axis_names]], np.intp)
+        else:
+            raise ValueError(f"'axis_names' is {self.axis_names!r}, but the axes are {layout!r}")
+        name = "axes" if by_number else "axis_names"
+        require(np.diff(np.sort(axes % rank)) > 0, f"{name!r} has an axis twice")
+        return axes % rank
+
+    def _named_ends(self, extent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        given = {x: self._named(x, extent.shape[1]) for x in _STARTS + _ENDS if self.given(x)}
+        start, end = np.zeros_like(extent), extent
+        # Shares are float32, and only a sum of two is wider, so that ties round as in DALI.
+        shares: dict[str, np.ndarray] = {
+            x: y.astype(np.float32) for x, y in given.items() if x.startswith("rel_")
+        }
+        if shares.keys() == {"rel_start", "rel_shape"}:
+            shares["rel_end"] = shares["rel_start"].astype(np.float64) + shares.pop("rel_shape")
+            del given["rel_shape"]
+        given |= {name: values * extent.astype(np.float32) for name, values in shares.items()}
+        for name in filter(given.__contains__, _STARTS + _ENDS):
+            values = np.broadcast_to(given[name], extent.shape).astype(np.float64)
+            if name in _STARTS:
+                start = values
+            else:
+                end = start + values if name.endswith("shape") else values
+        return start, end
+
+    def _named(self, name: str, count: int) -> np.ndarray:
+        table = self.column(name)
+        return (
+            table.repeat(count, 1) if table.shape[1] == 1 else _per_axis(repr(name), table, count)
+        )
+
+    def _input_ends(self, extent: np.ndarray, *inputs: TensorList) -> tuple[np.ndarray, np.ndarray]:
+        start = self._input("the start input", inputs[0], self.normalized_anchor, extent)
+        shape = self._input("the shape input", inputs[1], self.normalized_shape, extent)
+        return start, start + shape
+
+    def _input(self, name: str, batch: TensorList, shares: bool, extent: np.ndarray) -> np.ndarray:
+        values = _per_axis(name, table_of(batch, name), extent.shape[1])
+        return values * (extent if shares and values.dtype.kind == "f" else np.ones_like(extent))
+
+
+def _per_axis(name: str, table: np.ndarray, count: int) -> np.ndarray:
+    if table.shape[1] != count:
+        raise ValueError(f"{name} has {table.shape[1]} values for {count} axes")
+    return table

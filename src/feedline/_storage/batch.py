@@ -1,0 +1,105 @@
+"""A batch's memory as steps see it: dense, packed in one buffer, or scattered."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from feedline._storage.arrays import BYTE
+
+
+class Packed(Sequence[np.ndarray]):
+    """Samples of different shapes in one byte buffer. No array exists until one is asked for."""
+
+    def __init__(
+        self,
+        buffer: Any,
+        offsets: np.ndarray,
+        shapes: np.ndarray,
+        dtype: np.dtype[Any],
+        addresses: np.ndarray | None = None,
+    ) -> None:
+        self.buffer, self.offsets, self.shapes, self.dtype = buffer, offsets, shapes, dtype
+        self.addresses = addresses  # if its maker happens to know them
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @overload
+    def __getitem__(self, index: int) -> np.ndarray: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Packed": ...
+    def __getitem__(self, index: int | slice) -> "np.ndarray | Packed":
+        if isinstance(index, slice):
+            return self.select(index)
+        return self._sample(index)
+
+    def select(self, rows: slice | np.ndarray) -> "Packed":
+        return type(self)(self.buffer, self.offsets[rows], self.shapes[rows], self.dtype)
+
+    def span(self) -> tuple[int, int]:
+        """The bytes of the buffer from the first sample's start to the last one's end."""
+        ends = self.offsets + self.shapes.prod(axis=1) * self.dtype.itemsize
+        return int(self.offsets.min()), int(ends.max())
+
+    def _sample(self, index: int) -> Any:
+        shape = tuple(self.shapes[index].tolist())
+        return np.ndarray(shape, self.dtype, self.buffer, int(self.offsets[index]))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.__getitem__, range(len(self)))
+
+
+Samples = np.ndarray | Packed | list[np.ndarray]
+"""Dense row-major samples of one element type and rank. An array's first axis is the batch."""
+
+
+def shapes_of(samples: Samples) -> np.ndarray:
+    """An int64 table with a row for each sample."""
+    if isinstance(samples, Packed):
+        return samples.shapes
+    if isinstance(samples, np.ndarray):
+        return np.array([samples.shape[1:]], np.int64).repeat(len(samples), 0)
+    return np.array([sample.shape for sample in samples], np.int64)
+
+
+def packed(samples: Any) -> Packed:
+    """Samples that are in one buffer, dense or not."""
+    if isinstance(samples, Packed):
+        return samples
+    offsets = np.arange(len(samples), dtype=np.int64) * samples[:1].nbytes
+    return Packed(samples.reshape(-1).view(BYTE), offsets, shapes_of(samples), samples.dtype)
+
+
+def addresses_of(samples: Samples) -> np.ndarray:
+    """Where each sample starts, for kernels. The addresses last as long as the samples."""
+    if isinstance(samples, Packed):
+        known = samples.addresses
+        return samples.offsets + samples.buffer.ctypes.data if known is None else known
+    if isinstance(samples, np.ndarray):
+        return np.arange(len(samples), dtype=np.int64) * samples.strides[0] + samples.ctypes.data
+    return np.array([sample.ctypes.data for sample in samples], np.int64)
+
+
+def allocate(empty: Any, shapes: np.ndarray, dtype: np.dtype[Any]) -> Samples:
+    """Storage from `empty(shape, dtype)` for samples of these shapes: dense if they are equal."""
+    rows = shapes.tolist()
+    if rows.count(rows[0]) == len(rows):
+        return empty((len(rows), *rows[0]), dtype)
+    sizes = [math.prod(row) * dtype.itemsize for row in rows]
+    buffer = empty((sum(sizes),), BYTE)
+    return Packed(buffer, np.cumsum([0, *sizes[:-1]], dtype=np.int64), shapes, dtype)
+
+
+def copied(empty: Any, samples: Samples) -> Samples:
+    """A copy in one buffer from `empty(shape, dtype)`."""
+    copy = allocate(empty, shapes_of(samples), samples[0].dtype)
+    if isinstance(samples, np.ndarray):
+        np.copyto(np.asarray(copy), samples)
+    elif isinstance(copy, np.ndarray):
+        np.stack(list(samples), out=copy)
+    else:
+        for place, sample in zip(copy, samples, strict=True):
+            place[...] = sample
+    return copy
