@@ -4,6 +4,9 @@ from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
 from feedline import fn, ir, math, ops, pipeline, tensors, tfrecord, types
+from feedline._dali_alias import missing_names as _missing_names
+from feedline._dali_alias.installation import install_as_dali
+from feedline._frontend.executor_hints import OperatorConcurrency, StreamPolicy
 from feedline._frontend.indexing import newaxis
 from feedline._ir.errors import ArgumentError, PipelineError
 from feedline.pipeline import Pipeline, pipeline_def
@@ -11,9 +14,12 @@ from feedline.pipeline import Pipeline, pipeline_def
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
+    "OperatorConcurrency",
     "Pipeline",
     "PipelineError",
+    "StreamPolicy",
     "fn",
+    "install_as_dali",
     "ir",
     "math",
     "newaxis",
@@ -25,10 +31,24 @@ __all__ = [
     "types",
 ]
 
-_ON_DEMAND = ("auto_aug", "custom", "pickling")
+_ON_DEMAND = (
+    "auto_aug",
+    "backend",
+    "backend_impl",
+    "custom",
+    "external_source",
+    "pickling",
+    "plugin",
+    "sysconfig",
+)
 
 
 def __getattr__(name: str) -> _ModuleType:
     if name in _ON_DEMAND:
-        return _import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module 'feedline' has no attribute {name!r}")
+        module = _import_module(f"{__name__}.{name}")
+        _missing_names.explain_missing_names()
+        return module
+    _missing_names.no_such_name(__name__, name)
+
+
+_missing_names.explain_missing_names()

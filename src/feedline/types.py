@@ -6,14 +6,59 @@ from typing import Any
 import numpy as np
 
 from feedline._frontend.constants import ScalarConstant, constant_value
-from feedline._frontend.settings import CPU_ONLY_DEVICE_ID as CPU_ONLY_DEVICE_ID
+from feedline._frontend.settings import CPU_ONLY_DEVICE_ID
 from feedline._ir.element_type import DataType as DALIDataType
 from feedline._ir.errors import ArgumentError, Origin
 from feedline._operators.enums import ImageType as DALIImageType
 from feedline._operators.enums import Interpolation as DALIInterpType
-from feedline._runtime.pulled_source import BatchInfo as BatchInfo
-from feedline._runtime.pulled_source import SampleInfo as SampleInfo
+from feedline._runtime.pulled_source import BatchInfo, SampleInfo
 from feedline.data_node import DataNode
+
+__all__ = [
+    "ANY_DATA",
+    "BGR",
+    "BOOL",
+    "CPU_ONLY_DEVICE_ID",
+    "DATA_TYPE",
+    "FLOAT",
+    "FLOAT16",
+    "FLOAT64",
+    "GRAY",
+    "IMAGE_TYPE",
+    "INT8",
+    "INT16",
+    "INT32",
+    "INT64",
+    "INTERP_CUBIC",
+    "INTERP_GAUSSIAN",
+    "INTERP_LANCZOS3",
+    "INTERP_LINEAR",
+    "INTERP_NN",
+    "INTERP_TRIANGULAR",
+    "INTERP_TYPE",
+    "NCHW",
+    "NFCHW",
+    "NFHWC",
+    "NHWC",
+    "NO_TYPE",
+    "RGB",
+    "SAME",
+    "UINT8",
+    "UINT16",
+    "UINT32",
+    "UINT64",
+    "BatchInfo",
+    "Constant",
+    "DALIDataType",
+    "DALIImageType",
+    "DALIInterpType",
+    "SampleInfo",
+    "ScalarConstant",
+    "TensorLayout",
+    "YCbCr",
+    "to_dali_type",
+    "to_numpy_type",
+]
 
 NO_TYPE = DALIDataType.NO_TYPE
 BOOL = DALIDataType.BOOL

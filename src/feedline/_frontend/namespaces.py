@@ -3,11 +3,13 @@
 import functools
 import sys
 from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
+from feedline._dali_alias.missing_names import no_such_name
 from feedline._frontend.spellings import OPERATORS
-from feedline._ir.errors import suggest
 from feedline._operators.registry import public_operators
 
 _IRREGULAR_CLASSES = {
@@ -53,15 +55,13 @@ def _place(root: str, path: str) -> tuple[ModuleType, str]:
     return functools.reduce(_submodule, packages, sys.modules[root]), _styles[root][0](name)
 
 
-def no_such_operator(module: str, name: str) -> NoReturn:
-    known = [each for each in vars(sys.modules[module]) if not each.startswith("_")]
-    raise AttributeError(f"{module} has no operator {name!r}.{suggest(name, known)}")
+no_such_operator = functools.partial(no_such_name, kind="operator")
 
 
 def _submodule(parent: ModuleType, name: str) -> ModuleType:
     path = f"{parent.__name__}.{name}"
     if path not in sys.modules:
-        module = sys.modules[path] = ModuleType(path)
-        vars(module).update(__getattr__=lambda name: no_such_operator(path, name), __path__=[])
+        module = sys.modules[path] = module_from_spec(ModuleSpec(path, None, is_package=True))
+        vars(module)["__getattr__"] = functools.partial(no_such_operator, path)
         setattr(parent, name, module)
     return sys.modules[path]

@@ -1,0 +1,1 @@
+"""Feedline under the name `nvidia.dali`."""

@@ -1,0 +1,62 @@
+"""The import hooks. Every child process loads them, so they import nothing before it is needed."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import ModuleType
+
+DALI = "nvidia.dali"
+
+
+def install() -> None:
+    # This file has two names, as a top-level module and within Feedline, so classes go by name.
+    if not any(type(each).__name__ == FeedlineAsDali.__name__ for each in sys.meta_path):
+        sys.meta_path.insert(0, FeedlineAsDali())
+        sys.meta_path.append(MissingNvidia())
+
+
+def _aliases() -> ModuleType:
+    return importlib.import_module("feedline._dali_alias.aliases")
+
+
+class FeedlineAsDali:
+    """The first finder, so that it wins over an installed DALI."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != DALI and not name.startswith(f"{DALI}."):
+            return None
+        # An import may be told what we lack. `importlib.util.find_spec` must get None.
+        is_import = sys._getframe(1).f_code.co_name == "_find_spec" and (
+            sys._getframe(2).f_code.co_name == "_find_and_load_unlocked"
+        )
+        return _aliases().alias_spec(name, must_exist=is_import)
+
+
+class MissingNvidia:
+    """The last finder, so that it gives the package `nvidia` only if nothing else does."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "nvidia":
+            return None
+        spec = ModuleSpec(name, None)
+        spec.submodule_search_locations = _NvidiaFolders()  # type: ignore[assignment]
+        return spec
+
+
+class _NvidiaFolders:
+    """Like the path of any namespace package, this follows later changes to `sys.path`."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(importlib.import_module("pkgutil").extend_path([], "nvidia"))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __getitem__(self, index: int) -> str:
+        return list(self)[index]
