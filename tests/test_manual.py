@@ -2,11 +2,14 @@
 
 import re
 import runpy
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
+from annotated_files import write_coco, write_masked
 from audio_files import write_speech
+from loopback_ray import ray_on_loopback
 from PIL import Image
 from video_files import write_video
 
@@ -31,6 +34,8 @@ def workplace(tmp_path, monkeypatch):
         pixels = np.random.default_rng(number).integers(0, 256, (120, 160, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.jpg")
     write_speech(tmp_path / "speech")
+    write_coco(tmp_path / "coco")
+    write_masked(tmp_path / "scenes")
     for number in range(4):
         write_video(tmp_path / "videos" / f"class {number % 2}" / f"{number}.mp4", 40)
     known = set(registry.public_operators())
@@ -43,4 +48,5 @@ def workplace(tmp_path, monkeypatch):
 def test_an_example_runs(name, workplace):
     script = workplace / "example.py"
     script.write_text(EXAMPLES[name], "utf-8")
-    assert runpy.run_path(str(script), run_name="__main__")
+    with ray_on_loopback() if "import ray" in EXAMPLES[name] else nullcontext():
+        assert runpy.run_path(str(script), run_name="__main__")
