@@ -235,6 +235,15 @@ class _BaseIterator:
                 raise self._mistake(f"needs a Pipeline, not a {type(each).__name__}{hint}")
         return listed
 
+    def _name_outputs(self, pipelines: Sequence[Pipeline], output_map: Sequence[str]) -> None:
+        self.output_map = self._output_categories = list(output_map)
+        if isinstance(output_map, str) or len(set(self.output_map)) != len(self.output_map):
+            raise self._mistake(f"'output_map' must be a list of different names: {output_map!r}")
+        for pipeline in pipelines:
+            if pipeline.num_outputs != len(self.output_map):
+                counts = f"{len(self.output_map)} names for {pipeline.num_outputs} outputs"
+                raise self._mistake(f"'output_map' has {counts}")
+
     def _mistake(self, problem: str) -> ArgumentError:
         return ArgumentError(Origin.here(type(self).__name__).cite(problem))
 

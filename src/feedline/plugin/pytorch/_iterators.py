@@ -4,8 +4,9 @@ from typing import Any
 from feedline._ir.errors import PipelineError
 from feedline._storage.tensor_list import TensorList
 from feedline.pipeline import Pipeline
-from feedline.plugin.base_iterator import LastBatchPolicy, _BaseIterator
+from feedline.plugin.base_iterator import LastBatchPolicy
 from feedline.plugin.pytorch._tensors import as_dense, as_list, as_sparse
+from feedline.plugin.pytorch._trainers import _TrainedIterator
 
 _CONVERSIONS: dict[str, Callable[[TensorList], Any]] = {
     "dense": as_dense,
@@ -14,7 +15,7 @@ _CONVERSIONS: dict[str, Callable[[TensorList], Any]] = {
 }
 
 
-class DALIGenericIterator(_BaseIterator):
+class DALIGenericIterator(_TrainedIterator):
     """Gives, at each step, a dictionary of tensors for each pipeline.
 
     The tensors use the batch's own memory, which is reused only after they are dropped.
@@ -47,18 +48,12 @@ class DALIGenericIterator(_BaseIterator):
         *,
         source_key: str | None = None,
     ) -> None:
+        pipelines = self._listed(pipelines)
+        self._name_outputs(pipelines, output_map)
         self._source_key = source_key
-        self.output_map = self._output_categories = list(output_map)
         self._conversions = [_CONVERSIONS["dense"]] * len(self.output_map)
-        if isinstance(output_map, str) or len(set(self.output_map)) != len(self.output_map):
-            raise self._mistake(f"'output_map' must be a list of different names: {output_map!r}")
         if source_key in self.output_map:
             raise self._mistake(f"'source_key' is {source_key!r}, which is also in 'output_map'")
-        pipelines = self._listed(pipelines)
-        for pipeline in pipelines:
-            if pipeline.num_outputs != len(self.output_map):
-                counts = f"{len(self.output_map)} names for {pipeline.num_outputs} outputs"
-                raise self._mistake(f"'output_map' has {counts}")
         super().__init__(
             pipelines,
             size,

@@ -1,0 +1,210 @@
+"""The iterator for JAX, and the decorator that makes one with a pipeline for each shard."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.sharding import Sharding
+
+from feedline._frontend.decorator import pipeline_def
+from feedline._frontend.settings import Settings
+from feedline._ir.errors import ArgumentError, Origin, PipelineError
+from feedline._storage.device_tensors import TensorListGPU
+from feedline._storage.tensor_list import TensorList
+from feedline.pipeline import Pipeline
+from feedline.plugin.base_iterator import LastBatchPolicy, _BaseIterator
+from feedline.plugin.jax._placement import Shards, across, joined
+
+__all__ = ["DALIGenericIterator", "data_iterator"]
+
+
+class DALIGenericIterator(_BaseIterator):
+    """Gives, at each step, one dictionary of JAX arrays. Their memory is never reused while held.
+
+    sharding: makes each array a global one. It needs a pipeline for each part of the batch axis
+        that this process holds, in order. Without it, the batches of several pipelines are
+        stacked along a new first axis, as `jax.pmap` takes them: one on each local device, if
+        there are enough.
+    pmap_compatible: whether a sole pipeline's batches get that axis too.
+
+    The other arguments are those of the PyTorch iterator, but the policy can't be PARTIAL.
+    """
+
+    def __init__(
+        self,
+        pipelines: Pipeline | Sequence[Pipeline],
+        output_map: Sequence[str],
+        size: float = -1,
+        reader_name: str | None = None,
+        auto_reset: str | bool | None = False,
+        last_batch_padded: bool = False,
+        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+        prepare_first_batch: bool = True,
+        sharding: Sharding | None = None,
+        pmap_compatible: bool | None = None,
+        *,
+        _devices: Sequence[Any] | None = None,
+    ) -> None:
+        pipelines = self._listed(pipelines)
+        self._name_outputs(pipelines, output_map)
+        if last_batch_policy is LastBatchPolicy.PARTIAL:
+            raise self._mistake("JAX needs batches of one size, so use FILL or DROP, not PARTIAL")
+        if sharding is not None and pmap_compatible:
+            raise self._mistake("'sharding' and 'pmap_compatible' can't be given together")
+        self.__stacks = sharding is None and (len(pipelines) > 1 or bool(pmap_compatible))
+        spreads = self.__stacks and len(pipelines) <= jax.local_device_count()
+        if sharding is None and (spreads or _devices):
+            sharding = across(_devices or _devices_for(pipelines))
+        self.__sharding = sharding
+        try:
+            self.__shards = None if sharding is None else Shards.of(sharding)
+        except ValueError as error:
+            raise self._mistake(str(error)) from None
+        if self.__shards and len(self.__shards.local) != len(pipelines):
+            counts = f"{len(pipelines)} pipelines for {len(self.__shards.local)} parts of the batch"
+            raise self._mistake(f"there are {counts} on this process's devices")
+        super().__init__(
+            pipelines,
+            size,
+            reader_name,
+            auto_reset,
+            None,
+            last_batch_padded,
+            last_batch_policy,
+            prepare_first_batch,
+        )
+
+    def __next__(self) -> dict[str, jax.Array]:
+        arrays = {}
+        for name, *batches in zip(self.output_map, *self._get_outputs(), strict=True):
+            try:
+                arrays[name] = self.__array(list(map(_unshared, self._pipes, batches)))
+            except (RuntimeError, ValueError) as error:
+                raise PipelineError(f"the output {name!r}: {error}") from None
+        return arrays
+
+    def __array(self, parts: list[Any]) -> jax.Array:
+        if self.__sharding is None or self.__shards is None:
+            return jax.numpy.stack(parts) if self.__stacks else jax.device_put(parts[0])
+        parts = [each[None] for each in parts] if self.__stacks else parts
+        return joined(parts, self.__sharding, self.__shards)
+
+
+def _devices_for(pipelines: Sequence[Pipeline]) -> list[Any]:
+    """Those that the pipelines name, if each names another. Otherwise the first ones."""
+    local = dict(enumerate(jax.local_devices()))
+    named = [local.get(-1 if each.device_id is None else each.device_id) for each in pipelines]
+    is_distinct = None not in named and len(set(named)) == len(named)
+    return named if is_distinct else jax.local_devices()[: len(pipelines)]
+
+
+def _unshared(pipeline: Pipeline, batch: TensorList) -> Any:
+    """JAX may keep the memory that it is given, and assumes that it never changes."""
+    if isinstance(batch, TensorListGPU):
+        return jax.dlpack.from_dlpack(batch)
+    array = batch.as_array()
+    # The pool reuses nothing that is held. Other memory may be an external source's own.
+    return array if Pipeline._executor(pipeline).resources.pool.lent(array) else array.copy()
+
+
+def data_iterator(
+    pipeline_fn: Callable[..., Any] | None = None,
+    output_map: Sequence[str] = (),
+    size: float = -1,
+    reader_name: str | None = None,
+    auto_reset: str | bool | None = False,
+    last_batch_padded: bool = False,
+    last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
+    prepare_first_batch: bool = True,
+    sharding: Sharding | None = None,
+    devices: Sequence[Any] | None = None,
+    pmap_compatible: bool | None = None,
+) -> Any:
+    """Decorate a function that defines a graph, so that calling it gives a `DALIGenericIterator`.
+
+    The call takes the function's arguments, `Pipeline`'s, and `checkpoints` from an iterator.
+
+    With `sharding`, or with this process's `devices` for `jax.pmap`, each part of the batch axis
+    gets a pipeline. The function must then take `shard_id` and `num_shards`, and `batch_size`
+    counts the samples of all shards.
+    """
+    if sharding is not None and devices is not None:
+        raise _mistake("'sharding' and 'devices' can't be given together")
+    if devices is not None and not len(devices):
+        raise _mistake("'devices' is empty")
+
+    def decorate(define: Callable[..., Any]) -> Callable[..., DALIGenericIterator]:
+        @functools.wraps(define)
+        def make_iterator(
+            *inputs: Any, checkpoints: Sequence[bytes] | None = None, **given: Any
+        ) -> DALIGenericIterator:
+            takes_device = "device_id" in inspect.signature(define).parameters
+            calls = [{"device_id": 0} | given if takes_device else given]
+            if sharding is not None or devices is not None:
+                calls = _for_each_shard(define, given, _shards(sharding, devices or ()))
+            if checkpoints is not None:
+                if len(checkpoints) != len(calls):
+                    raise _mistake(f"has {len(checkpoints)} checkpoints for {len(calls)} pipelines")
+                calls = [x | {"checkpoint": y} for x, y in zip(calls, checkpoints, strict=True)]
+            return DALIGenericIterator(
+                [pipeline_def(define)(*inputs, **each) for each in calls],
+                output_map,
+                size,
+                reader_name,
+                auto_reset,
+                last_batch_padded,
+                last_batch_policy,
+                prepare_first_batch,
+                sharding,
+                devices is not None if pmap_compatible is None else pmap_compatible,
+                _devices=devices,
+            )
+
+        return make_iterator
+
+    return decorate if pipeline_fn is None else decorate(pipeline_fn)
+
+
+def _shards(sharding: Sharding | None, devices: Sequence[Any]) -> Shards:
+    if sharding is not None:
+        try:
+            return Shards.of(sharding)
+        except ValueError as error:
+            raise _mistake(str(error)) from None
+    if not set(devices) <= set(jax.local_devices(backend=devices[0].platform)):
+        raise _mistake("'devices' must be this process's own; a 'sharding' may span processes")
+    first = jax.process_index() * len(devices)
+    numbered = {device: number for number, device in enumerate(devices, first)}
+    return Shards(jax.process_count() * len(devices), numbered)
+
+
+def _for_each_shard(
+    define: Callable[..., Any], given: dict[str, Any], shards: Shards
+) -> list[dict[str, Any]]:
+    """The arguments of each pipeline of this process."""
+    if taken := given.keys() & {"device_id", "num_shards", "shard_id"}:
+        raise _mistake(f"{min(taken)!r} follows from 'sharding' or 'devices', so leave it out")
+    settings = Settings.of({x: given.get(x) for x in ("batch_size", "num_threads", "seed")})
+    if settings.batch_size is None or settings.batch_size % shards.total:
+        found = settings.batch_size
+        raise _mistake(f"'batch_size' must be a multiple of the {shards.total} shards, not {found}")
+    shared = given | {
+        "batch_size": settings.batch_size // shards.total,
+        "num_shards": shards.total,
+        "num_threads": settings.num_threads or max(settings.thread_count // len(shards.local), 1),
+    }
+    # Shards should not all draw alike. A function that takes the seed may rely on its being equal.
+    seed = None if "seed" in inspect.signature(define).parameters else settings.seed
+    calls = []
+    for shard in shards.local:
+        device = shards.first_device(shard)
+        device_id = jax.local_devices(backend=device.platform).index(device)
+        own_seed = {} if seed is None else {"seed": seed + shard}
+        calls.append(shared | {"shard_id": shard, "device_id": device_id} | own_seed)
+    return calls
+
+
+def _mistake(problem: str) -> ArgumentError:
+    return ArgumentError(Origin.here("data_iterator").cite(problem))

@@ -1,0 +1,5 @@
+"""The older path of `NumbaFunction`."""
+
+from feedline.plugin.numba._function import NumbaFunction
+
+__all__ = ["NumbaFunction"]

@@ -1,0 +1,84 @@
+"""What a dataset returns in place of a pipeline's outputs.
+
+References carry their inputs, and reach the main process inside the loader's own batches. So there
+is no second queue to hang on or to leak, and runs come in the loader's order. They are plain
+classes, as PyTorch takes tuples apart.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from torch.utils.data._utils.collate import default_collate_fn_map
+
+from feedline._ir.errors import ArgumentError, Origin
+from feedline._storage.arrays import host_array
+
+
+@dataclass(eq=False)
+class Call:
+    """One sample's inputs. It runs once, however many of its outputs are asked for."""
+
+    server: str
+    inputs: dict[str, np.ndarray] = field(repr=False)
+    run: Any = field(default=None, repr=False)
+    row: int = 0
+
+
+@dataclass(eq=False, repr=False)
+class Reference:
+    """One output of some calls: a batch, or a sole sample if it has not been collated."""
+
+    calls: list[Call]
+    output: int
+    is_batch: bool = False
+
+    def __repr__(self) -> str:
+        return f"<output {self.output} of a pipeline; `DALIServer.produce_data` gives its data>"
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """Takes a sample for each external source, and returns a reference for each output."""
+
+    server: str
+    names: tuple[str, ...]
+    output_count: int
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Reference | tuple[Reference, ...]:
+        if len(positional) == len(self.names) == 1 and not named:
+            named = {self.names[0]: positional[0]}
+        elif positional or named.keys() != set(self.names):
+            given = f"{len(positional)} by position and {list(named)}"
+            raise _mistake(f"takes the inputs {list(self.names)} by name, but got {given}")
+        call = Call(self.server, {name: _copied(name, named[name]) for name in self.names})
+        references = tuple(Reference([call], output) for output in range(self.output_count))
+        return references if self.output_count > 1 else references[0]
+
+
+def _copied(name: str, sample: Any) -> np.ndarray:
+    """The dataset may write its next sample to the same array."""
+    if isinstance(sample, bytes):
+        return np.frombuffer(sample, np.uint8)
+    try:
+        return host_array(sample).copy()
+    except (TypeError, ValueError):
+        raise _mistake(f"{name!r} is a {type(sample).__name__}, not an array of numbers") from None
+
+
+def _mistake(problem: str) -> ArgumentError:
+    return ArgumentError(Origin.here("proxy").cite(problem))
+
+
+def _collate(samples: Sequence[Any], *, collate_fn_map: Any = None) -> Reference:
+    kinds = {
+        (each.calls[0].server, each.output, each.is_batch) if isinstance(each, Reference) else None
+        for each in samples
+    }
+    if len(kinds) > 1 or samples[0].is_batch:
+        raise _mistake("to be collated, every sample must hold the same output of the same proxy")
+    return Reference([each.calls[0] for each in samples], samples[0].output, is_batch=True)
+
+
+default_collate_fn_map[Reference] = _collate  # PyTorch's documented way to add a type
