@@ -6,6 +6,7 @@ from feedline._backends.choice import host_backend
 from feedline._backends.program import Program
 from feedline._devices import choice
 from feedline._formats.jpeg.index import EntropyIndex
+from feedline._frontend.ray_actors import require_remote, start_on_actors
 from feedline._frontend.settings import Settings
 from feedline._frontend.worker_processes import WorkerProcesses
 from feedline._ir.errors import ArgumentError, Origin, PipelineError
@@ -42,6 +43,10 @@ def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Execu
     """Compile an analysed graph, open its readers and start its workers."""
     if settings.batch_size is None:
         raise ArgumentError(Origin.here("Pipeline").cite("the argument 'batch_size' is required"))
+    if settings.ray_actors:
+        require_remote(graph)
+    elif settings.ray_options:
+        raise ArgumentError(Origin.here("Pipeline").cite("'ray_options' needs 'ray_actors'"))
     processes.start(graph, settings)
     gpu = _open_gpu(graph, settings)
     program = compiled(graph, settings, gpu)
@@ -53,7 +58,9 @@ def start(graph: Graph, settings: Settings, processes: WorkerProcesses) -> Execu
     )
     cpu_size, gpu_size = settings.queue_sizes if settings.exec_async else (1, 1)
     threads, pulled = settings.thread_count, processes.source
-    if gpu and settings.separates_queues:
+    if settings.ray_actors:
+        executor = start_on_actors(program, resources, settings, pulled)
+    elif gpu and settings.separates_queues:
         executor = Executor(program, resources, threads, cpu_size + gpu_size, gpu_size, pulled)
     else:
         executor = Executor(program, resources, threads, max(cpu_size, gpu_size), None, pulled)

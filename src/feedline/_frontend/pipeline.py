@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline._formats.access import writing_atomically
 from feedline._frontend import building, definition
+from feedline._frontend.rank_sharding import seed_for, sharded_for
 from feedline._frontend.setting_attributes import SettingAttributes
 from feedline._frontend.settings import Settings
 from feedline._frontend.stored_pipelines import dump_pipeline, parse_pipeline
@@ -34,6 +35,7 @@ from feedline._runtime.checkpoints import format as stored
 from feedline._runtime.checkpoints import positions
 from feedline._runtime.checkpoints.graphs import graph_to_resume
 from feedline._runtime.executor import Executor
+from feedline._runtime.ranks import Rank, process_rank
 from feedline._runtime.sources import FedSource
 from feedline._storage.tensor_list import TensorList
 from feedline.data_node import DataNode, _as_node
@@ -67,6 +69,10 @@ class Pipeline(SettingAttributes):
     py_start_method: how they start: "fork", "spawn" or "forkserver".
     py_callback_pickler: what pickles those sources unless they are forked: an object with `dumps`
         and `loads`, or a tuple of it and keywords for each. The default is cloudpickle.
+    shard_by_rank: readers with no shard of their own take this process's in a distributed job.
+    ray_actors: how many Ray actors compute the batches. `num_threads` and `prefetch_queue_depth`
+        then count for each.
+    ray_options: Ray's options for each of them, such as `num_cpus` or `resources`.
     """
 
     def __init__(
@@ -94,6 +100,7 @@ class Pipeline(SettingAttributes):
         self.__kept: list[Node] = []
         self.__graph: Graph | None = None
         self.__analysed: Graph | None = None
+        self.__rank: Rank | None = None
         self.__declared: list[tuple[int, TensorType]] = []
         self.__names: dict[Node, str] = {}
         self.__executor: Executor | None = None
@@ -468,11 +475,34 @@ class Pipeline(SettingAttributes):
         return self.__graph
 
     def __analysed_graph(self) -> Graph:
+        if self.__executor is None:  # until then, the process may yet join a group
+            rank = process_rank() if self._pipeline_settings.shard_by_rank else None
+            if rank != self.__rank:
+                self.__rank, self.__analysed = rank, None
         if self.__analysed is None:
             seed = secrets.randbits(_SEED_BITS) if self.seed is None else self.seed
-            graph, checkpoint = analyse(self.__defined_graph(), seed), self.__checkpoint
+            graph = sharded_for(self.__rank, self.__defined_graph())
+            graph, checkpoint = analyse(graph, seed_for(self.__rank, seed)), self.__checkpoint
             self.__analysed = graph_to_resume(graph, checkpoint) if checkpoint else graph
         return self.__analysed
+
+    # For the commands that look inside
+
+    _defined, _analysed = __defined_graph, __analysed_graph
+
+    def _configure(self, settings: Settings) -> None:
+        """Take other settings, which hold from the next `_rebuild`."""
+        self._pipeline_settings, self.__analysed = settings, None
+
+    def _rebuild(self, graph: Graph) -> None:
+        """Start afresh on a changed form of the analysed graph. What has been fed stays queued."""
+        old, self.__executor = self.__executor, None
+        fed = {x: y for x, y in old.sources.items() if isinstance(y, FedSource)} if old else {}
+        if old:
+            old.sources = {x: y for x, y in old.sources.items() if x not in fed}
+            old.close()
+        self.__executor = self.__start(graph, self.__checkpoint)
+        self.__executor.sources.update(fed)
 
 
 def as_outputs(returned: Any) -> Sequence[Any]:

@@ -1,6 +1,7 @@
 """The checked arguments of a pipeline."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -21,6 +22,10 @@ _HINTS = """
 _MAX_THREADS = 4096
 _MAX_PROCESSES = 1024
 _MAX_QUEUE_DEPTH = 1024
+_OWN_RAY_OPTIONS = {
+    *("get_if_exists", "lifetime", "name"),
+    *("max_concurrency", "max_pending_calls", "max_restarts", "max_task_retries"),
+}
 
 CPU_ONLY_DEVICE_ID = -99999
 
@@ -49,6 +54,9 @@ class Settings:
     max_bad_samples: int = 100
     py_num_workers: int = 1
     py_start_method: str = "fork"
+    shard_by_rank: bool = False
+    ray_actors: int = 0
+    ray_options: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Settings":
@@ -60,6 +68,9 @@ class Settings:
 
     @property
     def thread_count(self) -> int:
+        """Here, or in each Ray actor."""
+        if self.ray_actors:
+            return self.num_threads or max(int((self.ray_options or {}).get("num_cpus") or 1), 1)
         usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         return self.num_threads or (len(usable) if usable else os.cpu_count() or 1)
 
@@ -130,11 +141,15 @@ def _checked(name: str, value: Any) -> Any:
         return read(int, minimum=1)
     if name in ("exec_pipelined", "exec_async", "optimize", "enable_checkpointing"):
         return read(bool)
+    if name == "shard_by_rank":
+        return read(bool)
+    if name == "ray_options":
+        return _checked_ray_options(value)
     if name == "on_error":
         return read(str, choices=("raise", "replace"))
     if name in ("index_memory_limit", "max_bad_samples"):
         return read(int, minimum=0)
-    if name == "py_num_workers":
+    if name in ("py_num_workers", "ray_actors"):
         if read(int, minimum=0) > _MAX_PROCESSES:
             raise ValueError(f"{name!r} must be at most {_MAX_PROCESSES}")
         return read(int)
@@ -155,3 +170,14 @@ def _checked(name: str, value: Any) -> Any:
 
         return list(map(one, value)) if isinstance(value, list | tuple) else one(value)
     return None
+
+
+def _checked_ray_options(options: Any) -> dict[str, Any]:
+    if not isinstance(options, Mapping):
+        raise ValueError(f"'ray_options' must be a dictionary, not a {type(options).__name__}")
+    if own := _OWN_RAY_OPTIONS & options.keys():
+        raise ValueError(f"'ray_options' can't have {min(own)!r}, as the pipeline runs its actors")
+    cpus = options.get("num_cpus") or 0
+    if not (isinstance(cpus, int | float) and 0 <= cpus <= _MAX_THREADS):
+        raise ValueError(f"'num_cpus' in 'ray_options' must be a number up to {_MAX_THREADS}")
+    return dict(options)

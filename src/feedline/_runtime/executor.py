@@ -18,6 +18,8 @@ from feedline._operators.readers.order import Order
 from feedline._operators.video.input import VideoFeed
 from feedline._runtime.bad_samples import BadSamples, Iteration, with_stand_ins
 from feedline._runtime.checkpoints.format import Checkpoint
+from feedline._runtime.cluster.iteration import run_on_actor
+from feedline._runtime.cluster.pool import ActorPool
 from feedline._runtime.epochs import Epochs, LastBatchPolicy
 from feedline._runtime.explanation import step_names
 from feedline._runtime.failures import detached
@@ -72,9 +74,13 @@ class Executor:
         depth: int,
         gpu_depth: int | None = None,
         pulled: Callable[[ExternalSource, Resources], Source] = PulledSource,
+        actors: ActorPool | None = None,
     ) -> None:
-        """Of the `depth` iterations in flight, the first `gpu_depth` may enter the GPU stage."""
-        self.resources = resources
+        """Of the `depth` iterations in flight, the first `gpu_depth` may enter the GPU stage.
+
+        With `actors`, they do the computing, and all else stays here.
+        """
+        self.resources, self._actors = resources, actors
         self.depth, self._gpu_depth = depth, gpu_depth
         operators = {str(step.node.name): step.operator for step in program.steps}
         self.sources: dict[str, Source] = {
@@ -99,18 +105,26 @@ class Executor:
         self._reported_end = False
         in_order = any(step.operator and step.operator.in_order for step in program.steps)
         waits = resources.gpu or any(step.waits for step in program.steps)
-        self.workers = Workers(threads, in_order, min(depth, _MOST_WAITERS) if waits else 0)
-        self._release = weakref.finalize(self, _release, self.workers, self._steps, resources)
+        waiters = depth if actors else min(depth, _MOST_WAITERS) if waits else 0
+        self.workers = Workers(threads, in_order, waiters)
+        self._release = weakref.finalize(
+            self, _release, self.workers, self._steps, resources, actors
+        )
 
     def install(self, program: Program) -> None:
         """Run this program from now on. One that follows another may differ only in its seeds."""
         self.program, self.readers, gpu = program, program.readers, self.resources.gpu
         self._sampled = [reader for reader in self.readers.values() if reader.draws]
-        self._iteration: Iteration = (
-            functools.partial(run_with_gpu, program, gpu=gpu, meter=self.meter)
-            if gpu
-            else functools.partial(program.run, inputs=(), record=self.meter.record)
-        )
+        self._iteration: Iteration
+        if self._actors:
+            self._actors.install(program)
+            self._iteration = functools.partial(
+                run_on_actor, self._actors, self.readers, self.meter
+            )
+        elif gpu:
+            self._iteration = functools.partial(run_with_gpu, program, gpu=gpu, meter=self.meter)
+        else:
+            self._iteration = functools.partial(program.run, inputs=(), record=self.meter.record)
         replaced, self._steps[:] = self._steps[:], program.steps
         for step in replaced:
             step.close()
@@ -362,10 +376,14 @@ def _fed_source(operator: ExternalSource, resources: Resources) -> Source:
     return FedSource(operator, resources)
 
 
-def _release(workers: Workers, steps: list[Step], resources: Resources) -> None:
+def _release(
+    workers: Workers, steps: list[Step], resources: Resources, actors: ActorPool | None
+) -> None:
     workers.stop()
     resources.pool.close()
     if not workers.forked:
+        if actors:
+            actors.close()
         for step in steps:
             step.close()
         resources.index.close()

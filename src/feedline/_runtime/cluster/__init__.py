@@ -1,0 +1,1 @@
+"""Iterations that are scheduled here, and computed by Ray actors."""
