@@ -10,6 +10,8 @@ from feedline._cli.check import check
 from feedline._cli.demo import demo
 from feedline._cli.index import index
 from feedline._cli.listing import list_files
+from feedline._cli.preview import preview
+from feedline._cli.profile import profile
 from feedline._cli.run import PASS_OPTIONS_ON, run
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -18,6 +20,8 @@ app.command(context_settings=PASS_OPTIONS_ON, no_args_is_help=True)(run)
 app.command()(check)
 app.command()(index)
 app.command("list")(list_files)
+app.command()(preview)
+app.command()(profile)
 app.command()(capi)
 
 

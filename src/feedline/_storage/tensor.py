@@ -123,6 +123,19 @@ class Tensor:
             return f"Tensor({self._declared}, no storage)"
         return f"Tensor({TensorType.of(self._array, self._layout)},\n{self._array})"
 
+    def _repr_html_(self) -> str | None:
+        """For notebooks. A first axis labelled N counts samples."""
+        from feedline._display.notebook import MOST_SAMPLES, samples_html
+
+        if self._array is None:
+            return None
+        array, layout = self.as_cpu()._stored(), self._layout
+        title = f"{type(self).__name__}: {TensorType.of(array, layout)}"
+        if not layout.startswith("N"):
+            return samples_html(title, [(array, layout, self._source)], 1)
+        samples = [(np.asarray(each), layout[1:], "") for each in array[:MOST_SAMPLES]]
+        return samples_html(title, samples, len(array))
+
     def _stored(self) -> np.ndarray:
         if self._array is None:
             raise RuntimeError(f"a {self._declared} has no storage until it is resized")

@@ -172,6 +172,15 @@ class TensorList:
         described = f"{self.dtype.numpy}, layout={self._layout!r}, shapes={self.shape()}"
         return f"{type(self).__name__}({len(self)} samples, {described})"
 
+    def _repr_html_(self) -> str:
+        """For notebooks."""
+        from feedline._display.notebook import MOST_SAMPLES, samples_html
+
+        tensors = [self[index].as_cpu() for index in range(min(len(self), MOST_SAMPLES))]
+        samples = [(each._stored(), self._layout, each.source_info()) for each in tensors]
+        title = f"{type(self).__name__}: {len(self)} samples of {self.dtype.numpy} {self._layout}"
+        return samples_html(title.rstrip(), samples, len(self))
+
     def _ragged(self) -> RuntimeError:
         first, other = list(dict.fromkeys(self.shape()))[:2]
         return RuntimeError(f"samples of shapes {first} and {other} do not make one tensor")

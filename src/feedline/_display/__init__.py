@@ -1,0 +1,1 @@
+"""Arrays as pictures and HTML. It is loaded only when something is shown."""
