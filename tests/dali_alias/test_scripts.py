@@ -67,3 +67,8 @@ def test_video(feedline_run, tmp_path):
         write_video(tmp_path / "videos" / f"class {label}" / "clip.mp4", frames)
     printed = feedline_run(SCRIPTS / "video_clips.py", "videos").stdout
     assert printed == "7 clips of [3, 4, 32, 40] [(0, 3), (1, 4)]\n"
+
+
+def test_lightning(feedline_run, photos):
+    printed = feedline_run(SCRIPTS / "lightning_training.py", photos / "train").stdout
+    assert printed.splitlines()[-1] == "2 epochs: trained on 28 samples, validated on 28"

@@ -123,7 +123,7 @@ def main():
             "gloo", args.dist_url, rank=args.rank, world_size=args.world_size
         )
         model = nn.parallel.DistributedDataParallel(model)
-    optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.5)
     train_loader, val_loader = make_loader(args, True), make_loader(args, False)
     steps = math.ceil(train_loader._size / args.batch_size)
 

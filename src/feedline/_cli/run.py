@@ -17,7 +17,7 @@ PASS_OPTIONS_ON = {"ignore_unknown_options": True, "allow_interspersed_args": Fa
 def run(
     arguments: Annotated[
         list[str],
-        typer.Argument(metavar="SCRIPT|-m MODULE [ARGS]...", help="What `python` would take."),
+        typer.Argument(help="As for `python`: a script or -m MODULE, then its own arguments."),
     ],
 ) -> None:
     """Run a Python program, and its child processes, with Feedline as `nvidia.dali`."""
