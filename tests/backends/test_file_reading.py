@@ -1,7 +1,8 @@
 import os
 
+import numpy as np
 import pytest
-from graph_runs import next_outputs, noise, pipeline_of, run
+from graph_runs import feed, next_outputs, noise, pipeline_of, run
 
 from feedline import fn
 from feedline._ir.errors import PipelineError
@@ -36,3 +37,10 @@ def test_what_is_no_readable_file_is_named(backend, make, cause, tmp_path):
     make(tmp_path / "bad.jpg")
     with pytest.raises(PipelineError, match=rf"bad\.jpg: .*{cause}"):
         run(*fn.readers.file(files=[tmp_path / "bad.jpg"]), backend=backend)
+
+
+@pytest.mark.parametrize("element", ["uint8", "int8"])
+def test_a_path_may_be_signed_or_unsigned_bytes(backend, element, tmp_path):
+    (path := tmp_path / "é.bin").write_bytes(b"content")
+    (read,) = run(fn.io.file.read(feed([np.frombuffer(bytes(path), element)])), backend=backend)
+    assert read.samples[0].tobytes() == b"content"

@@ -195,7 +195,7 @@ def test_file_read_names_what_it_cannot_read(backend, web, tmp_path):
     for path, problem in [("\0", "is empty"), ("a\0b", "null character")]:
         with pytest.raises(PipelineError, match=problem):
             batches(file_read([path] * 4), 1, backend=backend)
-    with pytest.raises(PipelineError, match="1-D array of uint8"):
+    with pytest.raises(PipelineError, match="1-D array of bytes"):
         batches(
             lambda: [fn.io.file.read(fn.external_source(lambda: np.ones((4, 2), "i4")))],
             1,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from feedline._ir.errors import PipelineError
 from feedline._ir.graph import Graph, Node, Value
@@ -83,7 +83,8 @@ def _on_declared_sources(node: Node) -> Iterable[Value]:
 
 
 def _on_parameters(graph: Graph) -> Graph:
-    needed, inputs = set(graph.outputs), []
+    needed = set(graph.outputs)
+    inputs: list[Any] = []
     for node in reversed(graph.nodes):
         used = [value for value in node.outputs if value in needed]
         if _is_boundary(node):

@@ -27,7 +27,8 @@ def converted(values: Array, dtype: np.dtype[Any], truncates: bool = False) -> A
     if np.can_cast(values.dtype, dtype):
         return values.astype(dtype)
     ours, theirs = np.iinfo(values.dtype), np.iinfo(dtype)
-    work = values.astype(np.promote_types(values.dtype, np.int32) if ours.bits < 64 else ours.dtype)
+    wide = np.promote_types(values.dtype, np.int32) if ours.bits < 64 else ours.dtype
+    work: Any = values.astype(wide)  # a term, which NumPy's functions also take
     return np.clip(work, max(ours.min, theirs.min), min(ours.max, theirs.max)).astype(dtype)
 
 

@@ -1,5 +1,7 @@
 """Shifting and scaling, by given moments or by measured ones."""
 
+from typing import Any
+
 import numpy as np
 
 from feedline._backends.onnx.call import Batch, Call, Untranslatable, translates
@@ -33,7 +35,7 @@ def _by_channel(call: Call, name: str, layout: str) -> Array:
         sound = (count == 1) | (channels == count)
         if pads:
             powers = 2 ** np.arange(24)
-            is_power = np.equal(powers, count)
+            is_power: Any = np.equal(powers, count)
             if isinstance(is_power, Term):
                 is_power = is_power.astype(np.float32).reduced("ReduceMax") > 0
             else:

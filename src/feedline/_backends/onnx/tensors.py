@@ -104,7 +104,9 @@ def join(call: Call) -> Array:
 @translates("subscript")
 def subscript(call: Call) -> Array:
     data = call.data
-    values, dropped, added = data.values, [], []
+    values = data.values
+    dropped: list[int] = []
+    added: list[int] = []
     indices = (call.columns(each, "an index", 1)[0] for each in call.inputs[1:])
     for place, (entry, axis) in enumerate(entries_by_axis(call.operator.entries, data.rank)):
         if axis is None:

@@ -15,6 +15,8 @@ from feedline._operators.registry import register
 from feedline._storage.batch import Samples
 from feedline._storage.tensor_list import TensorList
 
+_BYTES = (DataType.UINT8, DataType.INT8)
+
 
 @register("io.file.read")
 class FileRead(Operator):
@@ -26,8 +28,8 @@ class FileRead(Operator):
     blames_data = True
 
     def infer(self, filepaths: TensorType) -> TensorType:
-        if filepaths.dtype not in (None, DataType.UINT8) or filepaths.shape.rank not in (None, 1):
-            raise ValueError(f"a path must be a 1-D array of uint8, not {filepaths}")
+        if filepaths.dtype not in (None, *_BYTES) or filepaths.shape.rank not in (None, 1):
+            raise ValueError(f"a path must be a 1-D array of bytes, not {filepaths}")
         return TensorType(DataType.UINT8, PartialShape.dynamic(1), "")
 
     def run_batch(self, filepaths: TensorList) -> TensorList:
@@ -38,9 +40,9 @@ class FileRead(Operator):
     def spans(self, filepaths: TensorList) -> Spans:
         names = []
         for slot, text in enumerate(filepaths._samples):
-            if text.dtype != np.uint8 or text.ndim != 1:
+            if DataType.of(text.dtype) not in _BYTES or text.ndim != 1:
                 found = f"a {text.ndim}-D array of {text.dtype}"
-                raise ValueError(f"a path must be a 1-D array of uint8, not {found}")
+                raise ValueError(f"a path must be a 1-D array of bytes, not {found}")
             name = text.tobytes().rstrip(b"\0")  # padding, in a batch of one width
             if not name or b"\0" in name:
                 problem = "holds a null character" if name else "is empty"
