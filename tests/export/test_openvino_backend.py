@@ -124,3 +124,10 @@ assert not openvino_telemetry.Telemetry().consent
     environment = {x: y for x, y in os.environ.items() if x not in hidden} | {"HOME": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True, timeout=120)
     assert not (tmp_path / "intel").exists()
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_sample_that_the_engine_refuses_is_not_given_the_result_before(threads):
+    images = feed([noise(5, 6, 3), noise(9, 9, 2)], "HWC", typed=True)
+    with pytest.raises(PipelineError, match="do not broadcast"):
+        run(images * np.ones(3, np.float32), batch_size=2, backend="openvino", num_threads=threads)

@@ -156,6 +156,7 @@ def test_a_mistake_in_an_operator_object_cites_where_it_was_made():
         (lambda: image()[[0, 1]], "must be an integer or a node"),
         (lambda: 1 if image() else 2, "enable_conditionals=True"),
         (lambda: [*image()], "iterable"),
+        (lambda: Pipeline().executor_statistics(), "differences.md"),
         (lambda: fn.decoders.imgae, "Did you mean 'image'"),
         (lambda: Pipeline(1).build(), "no outputs"),
     ],

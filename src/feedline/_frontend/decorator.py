@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._frontend.branching.conversion import converted
-from feedline._frontend.pipeline import Pipeline, as_outputs
+from feedline._frontend.pipeline import Pipeline
+from feedline._frontend.pipeline.defining import as_outputs
 from feedline._frontend.settings import NAMES
 from feedline._ir.errors import ArgumentError, Origin, suggest
 

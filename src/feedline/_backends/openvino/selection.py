@@ -74,10 +74,13 @@ class OpenVinoStep(Step):
         inputs = [extract(samples[operand]) for operand, extract in self._feeds]
         request = vars(self._requests).pop("idle", None) or self._model.create_infer_request()
         try:
-            outputs = request.infer(inputs, share_inputs=True, share_outputs=True)
+            # With one thread, `infer` swallows errors and gives the result before.
+            request.start_async(inputs, share_inputs=True)
+            request.wait()
         except RuntimeError as error:
             raise _Doubt from error
         self._requests.idle = request
+        outputs = [tensor.data for tensor in request.output_tensors]
         if len(outputs) > 1 and not outputs[1].all():
             raise _Doubt
         return outputs[0][0, ...]

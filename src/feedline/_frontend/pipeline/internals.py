@@ -1,0 +1,36 @@
+"""All that a pipeline holds, under one name, as subclasses keep their own on `self`."""
+
+import os
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from feedline._frontend.worker_processes import WorkerProcesses
+from feedline._ir.graph import Graph, Node
+from feedline._ir.tensor_type import TensorType
+from feedline._runtime.checkpoints import format as stored
+from feedline._runtime.executor import Executor
+from feedline._runtime.ranks import Rank
+from feedline._storage.tensor_list import TensorList
+from feedline.data_node import DataNode
+
+FileName = str | os.PathLike[str]
+
+
+@dataclass(eq=False)
+class Internals:
+    processes: WorkerProcesses
+    checkpoint: stored.Checkpoint | None
+    outputs: list[DataNode] | None = None
+    kept: list[Node] = field(default_factory=list)
+    graph: Graph | None = None
+    analysed: Graph | None = None
+    rank: Rank | None = None
+    declared: list[tuple[int, TensorType]] = field(default_factory=list)
+    names: dict[Node, str] = field(default_factory=dict)
+    executor: Executor | None = None
+    shared: list[tuple[TensorList, ...]] = field(default_factory=list)
+    closes_on_exit: list[bool] = field(default_factory=list)
+    closed: bool = False
+    building: Any = field(default_factory=threading.RLock)
+    """A thread that feeds may race one that runs."""

@@ -1,0 +1,109 @@
+"""The part of a pipeline that saves its definition and its position."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from feedline._formats.access import writing_atomically
+from feedline._frontend import building
+from feedline._frontend.pipeline.defining import Defining
+from feedline._frontend.pipeline.internals import FileName
+from feedline._frontend.pipeline.running import Running
+from feedline._frontend.settings import Settings
+from feedline._frontend.stored_pipelines import dump_pipeline, parse_pipeline
+from feedline._ir.errors import PipelineError
+from feedline._runtime.checkpoints import format as stored
+from feedline._runtime.checkpoints import positions
+from feedline._runtime.checkpoints.graphs import graph_to_resume
+
+
+class Storing(Running):
+    def serialize(self, define_graph: Any = None, filename: FileName | None = None) -> bytes:
+        """The definition and settings as JSON. It holds no position in the data."""
+        if define_graph is not None:
+            Defining._define(self, define_graph)
+        Defining._analysed(self)
+        data = dump_pipeline(Defining._defined(self), self._pipeline_settings)
+        if filename is not None:
+            _write(filename, data)
+        return data
+
+    def export_onnx(
+        self,
+        path: FileName,
+        *,
+        model: Any = None,
+        model_inputs: str | Sequence[str | None] | None = None,
+    ) -> None:
+        """Write all that comes after reading and decoding as an ONNX model. No data is read.
+
+        model: a path or a `ModelProto`, which the outputs then feed in the same file.
+        model_inputs: the input of `model` that each output feeds, or None to keep it an output.
+            By default they are paired in order.
+        """
+        from feedline._frontend.export import export_onnx
+
+        export_onnx(Defining._analysed(self), path, model, model_inputs)
+
+    def deserialize_and_build(self, serialized_pipeline: bytes | str) -> None:
+        """Take the graph of a serialized pipeline, and those settings that this one lacks."""
+        if self._internals.executor is not None:
+            raise PipelineError("the pipeline is built, so its graph can't change")
+        self._internals.graph, theirs = parse_pipeline(serialized_pipeline)
+        defaults = asdict(Settings())
+        own = {x: y for x, y in asdict(self._pipeline_settings).items() if y != defaults[x]}
+        self._pipeline_settings, self._internals.analysed = Settings.of(theirs | own), None
+        self.build()
+
+    def checkpoint(self, filename: FileName | None = None) -> bytes:
+        """Where the next batch is, for `Pipeline(checkpoint=...)`. A file is written atomically."""
+        data = stored.dump(Storing._position(self))
+        if filename is not None:
+            _write(filename, data)
+        return data
+
+    def state_dict(self) -> dict[str, str]:
+        """The checkpoint as text in a dictionary, to be saved with a model's."""
+        return {"checkpoint": Storing.checkpoint(self).decode()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from what `state_dict` gave."""
+        if not isinstance(state, Mapping) or "checkpoint" not in state:
+            raise stored.refusal("it is not what a pipeline's `state_dict` gives")
+        if self._internals.executor and self._internals.executor.is_followed:
+            raise stored.refusal("an iterator runs this pipeline, so load the iterator's state")
+        Storing._resumption(self, stored.parse(state["checkpoint"]))()
+
+    def _position(self) -> stored.Checkpoint:
+        return positions.checkpoint_of(
+            self._internals.executor or Running._executor(self), Defining._analysed(self)
+        )
+
+    def _resumption(self, checkpoint: stored.Checkpoint) -> Callable[[], None]:
+        """Refuse a checkpoint, or return what restores it."""
+        graph, running = (
+            graph_to_resume(Defining._analysed(self), checkpoint),
+            self._internals.executor,
+        )
+        program = move = None
+        if running:
+            running.check_usable()
+            if graph is not self._internals.analysed:  # seeds are compiled into the steps
+                program = building.compiled(graph, self._pipeline_settings, running.resources.gpu)
+            move = positions.resumption(running, checkpoint, program)
+
+        def restore() -> None:
+            if move:
+                move()
+            self._internals.analysed, self._internals.checkpoint = graph, checkpoint
+
+        return restore
+
+    @property
+    def is_restored_from_checkpoint(self) -> bool:
+        return self._internals.checkpoint is not None
+
+
+def _write(filename: FileName, data: bytes) -> None:
+    with writing_atomically(filename) as file:
+        file.write(data)
