@@ -28,12 +28,9 @@ Names = dict[str, set[str]]
 
 def current() -> Names:
     names: Names = {}
-    described: dict[int, str] = {}
     for module in _modules():
         for name, value in _exports(module):
-            names[name] = set()
-            if described.setdefault(id(value), name) == name:
-                names |= _describe(name, value)
+            names |= {name: set()} | _describe(name, value)
     for op, kind in public_operators().items():
         names[f"feedline.fn.{op}"] = {*kind.schema, *kind.hints}
     names["feedline.Pipeline"] |= set(NAMES)
