@@ -77,7 +77,14 @@ def evaluate(nodes, **settings):
 
 def operators_to_try():
     """All but those that need files of a format of their own. They have their own tests."""
-    own_files = ("readers.", "io.", "decoders.audio", "decoders.video", "experimental.inputs.")
+    own_files = (
+        "readers.",
+        "io.",
+        "decoders.audio",
+        "decoders.video",
+        "experimental.inputs.",
+        "experimental.readers.",
+    )
     return sorted(
         name
         for name in public_operators()

@@ -53,3 +53,8 @@ def write_photos(root: Path, classes=2, each=5):
         coarse = Image.fromarray(generator.integers(0, 256, (6, 6, 3), np.uint8))
         coarse.resize((60 + 3 * number, 70 - number)).save(folder / f"{number}.jpg")
     return str(root)
+
+
+def complaints(stderr):
+    """Its lines, but for the notice that comes whenever the kernel cache is cold."""
+    return [line for line in stderr.splitlines() if "compiling its kernels" not in line]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from small_pipelines import complaints
 from typer.testing import CliRunner
 from video_files import write_video
 
@@ -71,7 +72,7 @@ def passes(program, words, environment):
     result = run(program, *words, cwd=program.parent, env=environment)
     expected = [each for each in words if each not in ("gpu", "pinned")]
     assert re.findall(r"passed (\w+)", result.stdout) == expected
-    assert result.stderr == ""
+    assert not complaints(result.stderr)
 
 
 def test_on_the_host(program):

@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 import psutil
 import pytest
-from small_pipelines import LONG_WAIT, numbered, numbers, pipeline_of, run, write_photos
+from small_pipelines import LONG_WAIT, complaints, numbered, numbers, pipeline_of, run, write_photos
 
 from feedline import Pipeline, PipelineError, fn
 from feedline.plugin.pytorch import DALIGenericIterator
@@ -158,4 +158,5 @@ busy.run()
 def test_a_process_survives_fork_and_ctrl_c_and_exits_with_work_in_flight():
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", SCRIPT]
     done = subprocess.run(command, capture_output=True, text=True, timeout=LONG_WAIT)
-    assert (done.stdout.split(), done.stderr, done.returncode) == (["True", "2.0", "4.0"], "", 0)
+    assert (done.stdout.split(), done.returncode) == (["True", "2.0", "4.0"], 0)
+    assert not complaints(done.stderr)

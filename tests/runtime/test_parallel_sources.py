@@ -376,7 +376,7 @@ if __name__ == "__main__":
 """
 INTERRUPTED = """
 make([np.ones(1)], parallel=False).run()
-print(any(name.startswith(("cloudpickle", "feedline._runtime.processes")) for name in sys.modules))
+print(any(name.startswith("feedline._runtime.processes") for name in sys.modules))
 signal.signal(signal.SIGINT, signal.default_int_handler)
 reader, writer = os.pipe()
 

@@ -101,8 +101,8 @@ def kernel(
 class _Announcer(event.Listener):
     def on_start(self, _: event.Event) -> None:
         _say_once(
-            "Feedline is compiling its kernels for this CPU. That takes under a minute, and later "
-            "runs skip it."
+            "Feedline is compiling its kernels for this pipeline and CPU. That takes under a "
+            "minute, and is done only once."
         )
 
     def on_end(self, _: event.Event) -> None:

@@ -8,10 +8,11 @@ import numpy as np
 
 from feedline._backends.cpu import image_kernel, pixel_output
 from feedline._backends.cpu.chain import ChainStep
-from feedline._backends.step import Work, Workspace, blame, for_each
+from feedline._backends.fused_operands import normalizing_terms, operand_for
+from feedline._backends.step import Work, Workspace, for_each
 from feedline._ir.element_type import DataType
 from feedline._ir.errors import SampleError
-from feedline._ir.graph import Node, Value
+from feedline._ir.graph import Node
 from feedline._operators.context import Context
 from feedline._operators.readers.spans import unreadable
 from feedline._operators.sampling import plan
@@ -57,9 +58,9 @@ class ClipPathStep(ChainStep):
                 each.load()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
-        sources, windows, cues = (_operand(operands, x) for x in self._decoder.node.inputs)
+        sources, windows, cues = (operand_for(operands, x) for x in self._decoder.node.inputs)
         if self._sampler:
-            plans = _operand(operands, self._sampler.inputs[1]).as_array()
+            plans = operand_for(operands, self._sampler.inputs[1]).as_array()
         else:
             plan.keep_outputs_whole(windows.as_array(), plans := np.empty(windows.as_array().shape))
         takes = self._has_kernel and _samples_frames_alone(windows.as_array(), plans)
@@ -107,18 +108,10 @@ class ClipPathStep(ChainStep):
 
     def _coefficients(self, context: Context, operands: Sequence[TensorList]) -> np.ndarray | None:
         """For each sample or for all, the kernel's terms. None if they are ragged."""
-        mean, factor, shift = np.zeros((1, 1)), np.ones((1, 1)), 0.0
-        if self._normalizer:
-            node = self._normalizer.node
-            fed = {name: _operand(operands, value) for name, value in node.arguments.items()}
-            if not all(batch.is_dense_tensor() for batch in fed.values()):
-                return None
-            bound = self._normalizer.bind(context, fed)
-            try:
-                mean, std = np.broadcast_arrays(*bound.checked_columns(3))
-            except (ValueError, SampleError) as error:
-                raise blame(node, operands, error) from None
-            factor, shift = bound.scale / std, bound.shift
+        terms = normalizing_terms(self._normalizer, context, operands, 3)
+        if terms is None:
+            return None
+        mean, factor, shift = terms
         table = np.zeros((len(mean), pixel_output.TERMS, pixel_output.SLOTS), np.float32)
         level = self._decoder.level  # the kernel reads 8-bit levels, whatever the clip's type
         table[:, pixel_output.MEAN, :3] = mean / level
@@ -157,7 +150,3 @@ def _samples_frames_alone(windows: np.ndarray, plans: np.ndarray) -> bool:
     fields = [plan.SIZE, plan.STEP, plan.FILTER]
     kept, made = (x[:, [_FRAMES, _CHANNELS]][..., fields] for x in (windows, plans))
     return np.array_equal(kept, made) and bool(plans[..., plan.SIZE].all())
-
-
-def _operand(operands: Sequence[TensorList], parameter: Value) -> TensorList:
-    return operands[parameter.node.attributes["position"]]

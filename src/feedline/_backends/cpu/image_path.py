@@ -1,7 +1,6 @@
 """The step for decoding, sampling and normalizing, or any run of those, on 8-bit images."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,10 +8,10 @@ from feedline._backends.cpu import image_kernel, pixel_output
 from feedline._backends.cpu.chain import ChainStep
 from feedline._backends.cpu.pixel_output import SLOTS
 from feedline._backends.cpu.rendering import FileRenderer, Rendering, render_pixels
-from feedline._backends.step import Step, Work, blame
+from feedline._backends.fused_operands import normalizing_terms, operand_for
+from feedline._backends.step import Step, Work
 from feedline._ir.element_type import DataType
-from feedline._ir.errors import SampleError
-from feedline._ir.graph import Node, Value
+from feedline._ir.graph import Node
 from feedline._operators.context import Context
 from feedline._operators.decoders.primitives import DecodeWindow
 from feedline._operators.evaluation import require_type
@@ -61,16 +60,16 @@ class ImagePathStep(Step):
                 each.load()
 
     def run(self, context: Context, operands: Sequence[TensorList]) -> Work[Sequence[TensorList]]:
-        source = _operand(operands, self._first.inputs[0])
+        source = operand_for(operands, self._first.inputs[0])
         if self._files:
-            sources = _operand(operands, self._first.inputs[1]).as_array()
+            sources = operand_for(operands, self._first.inputs[1]).as_array()
             self._files.check_pixel_limit(context, source, sources)
         if not (self._has_kernel and (self._files or _is_interleaved_bytes(source))):
             return (yield from self._chain.run(context, operands))
         if not self._files:
             sources = plan.whole_plans(shapes_of(source._samples), "HWC")
         if self._sampler:
-            plans = _operand(operands, self._sampler.inputs[1]).as_array()
+            plans = operand_for(operands, self._sampler.inputs[1]).as_array()
         else:
             plan.keep_outputs_whole(sources, plans := np.empty(sources.shape))
         shapes, offsets = np.empty((len(plans), 3), np.int64), np.empty(len(plans), np.int64)
@@ -100,30 +99,16 @@ class ImagePathStep(Step):
         """For each sample or for all, the three terms of each channel. None if they are ragged."""
         if channels in self._fixed_coefficients:
             return self._fixed_coefficients[channels]
-        terms: tuple[Any, ...] = (np.zeros((1, 1)), 1.0, 0.0)
-        fed: dict[str, TensorList] = {}
-        if self._normalizer:
-            node = self._normalizer.node
-            fed = {name: _operand(operands, value) for name, value in node.arguments.items()}
-            if not all(batch.is_dense_tensor() for batch in fed.values()):
-                return None
-            bound = self._normalizer.bind(context, fed)
-            try:
-                mean, std = np.broadcast_arrays(*bound.checked_columns(channels))
-            except (ValueError, SampleError) as error:
-                raise blame(node, operands, error) from None
-            terms = (mean, bound.scale / std, bound.shift)
+        terms = normalizing_terms(self._normalizer, context, operands, channels)
+        if terms is None:
+            return None
         table = np.zeros((len(terms[0]), len(terms), SLOTS), np.float32)
         for row, term in enumerate(terms):
             table[:, row, :channels] = term
-        if not fed:
+        if not (self._normalizer and self._normalizer.node.arguments):
             self._fixed_coefficients[channels] = table
         return table
 
 
 def _is_interleaved_bytes(images: TensorList) -> bool:
     return images.dtype is DataType.UINT8 and images.ndim() == 3 and images.layout() in ("", "HWC")
-
-
-def _operand(operands: Sequence[TensorList], parameter: Value) -> TensorList:
-    return operands[parameter.node.attributes["position"]]

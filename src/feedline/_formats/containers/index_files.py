@@ -1,6 +1,8 @@
 """What the index files of all containers share."""
 
+import array
 import io
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,18 @@ class Records(NamedTuple):
     def between(cls, bounds: object) -> "Records":
         places = np.asarray(bounds, np.int64)
         return cls(places[:-1], np.diff(places))
+
+
+def walk(path: str, file_size: int, end_of_record: Callable[[int], int]) -> Records:
+    """The records of a file in which each begins where the one before ends."""
+    bounds = array.array("q", [0])
+    while bounds[-1] < file_size:
+        try:
+            bounds.append(end_of_record(bounds[-1]))
+        except ValueError as error:
+            place = f"record {len(bounds) - 1} at byte {bounds[-1]}"
+            raise ValueError(f"{path!r}, {place}: {error}") from None
+    return Records.between(bounds)
 
 
 def read_text(path: str) -> str:

@@ -1,6 +1,5 @@
 """MXNet's RecordIO. A record is cut in pieces wherever its content holds the magic number."""
 
-import array
 import os
 import struct
 from collections.abc import Sequence
@@ -72,16 +71,9 @@ def is_recordio(head: bytes) -> bool:
 
 
 def scan(path: str) -> Records:
-    bounds = array.array("q", [0])
     with access.open_file(path) as file:
         file_size = _checked_size(file, path)
-        while bounds[-1] < file_size:
-            try:
-                bounds.append(_end_of_record(file, bounds[-1], file_size))
-            except ValueError as error:
-                place = f"record {len(bounds) - 1} at byte {bounds[-1]}"
-                raise ValueError(f"{path!r}, {place}: {error}") from None
-    return Records.between(bounds)
+        return index_files.walk(path, file_size, lambda at: _end_of_record(file, at, file_size))
 
 
 def read_index(index: str, paths: Sequence[str]) -> list[Records]:

@@ -1,6 +1,5 @@
 """TFRecord files. A record is a length, its checksum, the content and its checksum."""
 
-import array
 import os
 from typing import BinaryIO
 
@@ -77,17 +76,10 @@ def is_tfrecord(head: bytes) -> bool:
 
 
 def scan(path: str) -> Records:
-    bounds = array.array("q", [0])
     with access.open_file(path) as file:
         file_size = file.seek(0, os.SEEK_END)
         _require_tfrecord(file, path)
-        while bounds[-1] < file_size:
-            try:
-                bounds.append(_end_of_record(file, bounds[-1], file_size))
-            except ValueError as error:
-                place = f"record {len(bounds) - 1} at byte {bounds[-1]}"
-                raise ValueError(f"{path!r}, {place}: {error}") from None
-    return Records.between(bounds)
+        return index_files.walk(path, file_size, lambda at: _end_of_record(file, at, file_size))
 
 
 def read_index(index: str, path: str) -> Records:

@@ -17,8 +17,9 @@ from feedline._backends.cuda.kernels.sampling_values import (
 )
 from feedline._backends.cuda.kernels.sampling_walks import ABSENT
 from feedline._backends.cuda.launching import GpuStep, gpu_step
+from feedline._backends.fused_operands import operand_for
 from feedline._ir.errors import SampleError
-from feedline._ir.graph import Node, Value
+from feedline._ir.graph import Node
 from feedline._operators.context import Context
 from feedline._operators.sampling import plan
 from feedline._operators.sampling.normalize import NormalizeChannels
@@ -53,12 +54,12 @@ class SamplingStep(GpuStep):
     def launch(
         self, context: Context, work: DeviceWork, operands: Sequence[Any]
     ) -> Sequence[Any] | None:
-        images = _operand(operands, self._image)
+        images = operand_for(operands, self._image)
         if not (len(images) and self._suits(images._samples.dtype)):
             return None
         source, layout = images._samples, images.layout()
         if self._sampler:
-            plans = _operand(operands, self._sampler.node.inputs[1]).as_array()
+            plans = operand_for(operands, self._sampler.node.inputs[1]).as_array()
             layout = plan.layout_of(plans[0])
             if self._may_alias and self._keeps(source.dtype) and _keeps_all(plans, source.shapes):
                 return [TensorListGPU._of(source, layout)]
@@ -124,7 +125,7 @@ class SamplingStep(GpuStep):
     ) -> np.ndarray:
         """The terms for the most channels. Their first ones serve samples that have fewer."""
         if not channel_counts <= self._fixed_terms.keys():
-            fed = {name: _operand(operands, x) for name, x in normalizer.node.arguments.items()}
+            fed = {name: operand_for(operands, x) for name, x in normalizer.node.arguments.items()}
             bound = normalizer.bind(context, fed)
             terms = {} if fed else self._fixed_terms
             for count in channel_counts:
@@ -132,10 +133,6 @@ class SamplingStep(GpuStep):
                 terms[count] = terms_of(mean, bound.scale / std)
             return terms[max(channel_counts)]
         return self._fixed_terms[max(channel_counts)]
-
-
-def _operand(operands: Sequence[Any], parameter: Value) -> Any:
-    return operands[parameter.node.attributes["position"]]
 
 
 def _partly_sampled(
