@@ -79,9 +79,10 @@ def test_on_the_host(program):
     passes(program, cases("tensors.c", "pipelines.c"), {"PYTHONHOME": "/nowhere"})
 
 
-def test_on_a_gpu_and_in_pinned_memory(program):
-    both = cases("tensors.c", "pipelines.c")
-    passes(program, [*cases("pools.c"), "gpu", *both, "pinned", *both], SIMULATOR)
+def test_on_a_gpu_and_in_pinned_memory(program, request):
+    both, is_real = cases("tensors.c", "pipelines.c"), request.config.getoption("--device") == "gpu"
+    environment = os.environ | {"FEEDLINE_CUDA": ""} if is_real else SIMULATOR
+    passes(program, [*cases("pools.c"), "gpu", *both, "pinned", *both], environment)
 
 
 def test_threads_memory_and_the_life_of_the_process(program):
