@@ -26,9 +26,16 @@ def picture(random, height, width):
     return np.clip(smooth + noise, 0, 255).astype(np.uint8)
 
 
-def encode(pixels, sampling="420", quality=90, restart_interval=0, optimize=False):
+def encode(
+    pixels, sampling="420", quality=90, restart_interval=0, optimize=False, progressive=False
+):
     options = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_OPTIMIZE, int(optimize)]
-    options += [cv2.IMWRITE_JPEG_RST_INTERVAL, restart_interval]
+    options += [
+        cv2.IMWRITE_JPEG_RST_INTERVAL,
+        restart_interval,
+        cv2.IMWRITE_JPEG_PROGRESSIVE,
+        progressive,
+    ]
     if sampling == "grey":
         pixels = pixels[..., 0].copy()
     else:
@@ -44,6 +51,7 @@ def random_jpeg(random, sampling=None, largest=200):
         quality=random.choice([random.integers(1, 101), 100, 90]),
         restart_interval=random.choice([0, 0, 1, random.integers(1, 40)]),
         optimize=random.random() < 0.5,
+        progressive=random.random() < 0.4,
     )
 
 

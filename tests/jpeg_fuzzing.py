@@ -11,23 +11,19 @@ import tempfile
 import zlib
 from pathlib import Path
 
-import cv2
 import numpy as np
 from jpeg_files import random_jpeg, with_orientation
 
 from feedline import PipelineError, fn, pipeline_def
+from feedline._codecs.images import jpeg
 
 NAME = "mutant.jpg"
 EXTREMES = [0, 1, 2, 7, 8, 9, 255, 256, 1000, 0x7FFF, 65500, 0xFFFF]
 
 
 def segments(content):
-    """The (marker, start) of each segment up to the scan's."""
-    found, at = [], 2
-    while not found or found[-1][0] != 0xDA:
-        found.append((content[at + 1], at))
-        at += 2 + int.from_bytes(content[at + 2 : at + 4], "big")
-    return found
+    """The (marker, start) of each segment, in all scans."""
+    return [(x.marker, x.start - 4) for x in jpeg.segments(content)][:-1]
 
 
 def mutate(random, original):
@@ -77,10 +73,6 @@ def random_crops(files):
 
 def originals(random):
     files = [random_jpeg(random, largest=120) for _ in range(80)]
-    for number in range(72, 80):  # for the walk that precedes the library decoder
-        pixels = cv2.imdecode(np.frombuffer(files[number], np.uint8), cv2.IMREAD_UNCHANGED)
-        options = [cv2.IMWRITE_JPEG_PROGRESSIVE, 1, cv2.IMWRITE_JPEG_RST_INTERVAL, number % 3]
-        files[number] = cv2.imencode(".jpg", pixels, options)[1].tobytes()
     return files + [with_orientation(each, n % 8 + 1) for n, each in enumerate(files[:24])]
 
 

@@ -45,7 +45,8 @@ def damaged():
 
 def of_both_kinds():
     progressive = encode(noise(7, 9, 3), "JPEG", progressive=True)
-    return [encode(noise(3, 5, 3)), jpeg(9, 11), progressive, damaged(), jpeg(6, 5, "grey")]
+    others = [encode(noise(3, 5, 3), kind) for kind in ("BMP", "PNG")]
+    return [others[0], jpeg(9, 11), progressive, damaged(), jpeg(6, 5, "grey"), others[1]]
 
 
 def test_a_download_that_stopped_and_was_padded_is_refused():
@@ -78,15 +79,17 @@ def test_windows_of_one_pixel_and_of_none():
 @pytest.mark.parametrize("color", [types.RGB, types.BGR, types.GRAY, types.ANY_DATA])
 def test_declined_files_share_a_batch_with_the_others(color):
     with spy(MixedDecodeStep, "_decode_with_library") as library:
-        assert_kernels_agree(decoded(of_both_kinds(), output_type=color), batch_size=5)
-    assert [call.args[4] for call in library.call_args_list] == [[0, 2, 3]]
+        assert_kernels_agree(decoded(of_both_kinds(), output_type=color), batch_size=6)
+    assert [call.args[4] for call in library.call_args_list] == [
+        [0, 3] + [5] * (color == types.GRAY)
+    ]
 
 
 @pytest.mark.parametrize("arguments", [{"output_type": types.YCbCr}, {"dtype": types.FLOAT}])
 def test_other_types_are_decoded_on_the_cpu(arguments):
     node = decoded(of_both_kinds(), **arguments)
-    assert_kernels_agree(node, batch_size=5)
-    assert "decoding on the CPU, then" in pipeline_of(node, batch_size=5).explain()
+    assert_kernels_agree(node, batch_size=6)
+    assert "decoding on the CPU, then" in pipeline_of(node, batch_size=6).explain()
 
 
 @pytest.mark.parametrize("second_height", [3, 4])
@@ -125,6 +128,15 @@ def test_errors_are_the_cpu_decoders(content, settings):
             runner(decoded([jpeg(8, 8), content], device), batch_size=2, **settings)
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def test_with_a_cache_the_cpu_decodes_each_file_once():
+    files = of_both_kinds()
+    expected = run(decoded(files, "cpu"), batch_size=6)
+    with closing(pipeline_of(decoded(files), batch_size=6, decoded_cache_limit=1 << 20)) as mixed:
+        for _ in range(2):
+            assert_equal_outputs(host_outputs(mixed), expected)
+        assert mixed.stats()["cache"]["files"] == 6
 
 
 def test_a_file_is_surveyed_once():

@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw, ImageFile, ImageOps
 from torch_images import assert_same, picture, small, v2
 
 import feedline
-from feedline._codecs.jpeg.shared_index import file_count, new_index
+from feedline._recipes.painter import NO_STORES
+from feedline._storage.records import Store
 from feedline._torch import lazy_images
 
 
@@ -65,8 +66,8 @@ USES = [
 def lazily(monkeypatch):
     def enable():
         monkeypatch.setitem(Image.OPEN, "JPEG", Image.OPEN["JPEG"])
-        monkeypatch.setattr(lazy_images, "index", lazy_images.index)
-        lazy_images.enable(index := new_index(1))
+        monkeypatch.setattr(lazy_images, "stores", lazy_images.stores)
+        lazy_images.enable(NO_STORES._replace(entropy_index=(index := Store(1 << 20))))
         return index
 
     return enable
@@ -92,7 +93,7 @@ def test_a_transform_makes_no_whole_image(lazily):
     index = lazily()
     image = Image.open(io.BytesIO(saved(picture()))).convert("RGB")
     feedline.compile(small())(image)
-    assert image.is_pending and file_count(index) == 1
+    assert image.is_pending and index.counts().records == 1
 
 
 @pytest.mark.parametrize("tolerates", [False, True])

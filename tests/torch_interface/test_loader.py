@@ -30,7 +30,6 @@ from torch_images import (
 )
 
 from feedline import DataLoader
-from feedline._codecs.jpeg.shared_index import file_count
 
 
 @pytest.fixture
@@ -156,7 +155,7 @@ def test_workers_share_one_index_and_the_process_is_unchanged(root):
     transform, loader = dataset.transforms["train"], DataLoader(dataset, 3, num_workers=2)
     for _ in range(3):
         list(loader)
-    assert file_count(loader._own().runner.index) == 12
+    assert loader._own().runner.native.stores.entropy_index.counts().records == 12
     assert Image.OPEN["JPEG"] == opener and type(dataset) is Own
     assert loader.dataset.transforms["train"] is transform and loader.dataset == dataset
     list(DataLoader(dataset))

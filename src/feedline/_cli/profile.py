@@ -50,7 +50,7 @@ def advice(profile: Profile) -> list[str]:
         return []
     rules = (
         *(_python, _reading, _threads, _contention, _queue),
-        *(_batch_size, _jpeg_files, _index, _gpu_kernels),
+        *(_batch_size, _declined_files, _index, _gpu_kernels),
     )
     return [item for rule in rules for item in rule(profile)]
 
@@ -158,14 +158,14 @@ def _batch_size(profile: Profile) -> Iterator[str]:
         )
 
 
-def _jpeg_files(profile: Profile) -> Iterator[str]:
+def _declined_files(profile: Profile) -> Iterator[str]:
     files = profile.files
     if files.declined > 0.05 * files.checked:
         example = f", such as {files.example!r}," if files.example else ""
         yield (
-            f"{files.declined:,} of {files.checked:,} images{example} miss the JPEG fast path and "
-            "are decoded whole. Baseline JPEG takes it, and `jpegtran` makes that of progressive "
-            "files without loss."
+            f"{files.declined:,} of {files.checked:,} images{example} miss the fast path and are "
+            "decoded whole. Usual JPEG, PNG and WebP files take it. If the dataset fits in memory, "
+            "set decoded_cache_limit."
         )
 
 

@@ -9,13 +9,11 @@ import numpy as np
 
 from feedline import Pipeline, PipelineError
 from feedline._cli.console import WATCH, watched
-from feedline._codecs.jpeg.frame import FRAME
 from feedline._engine.inspection import title
 from feedline._frontend.settings import Settings
 from feedline._io import access
 from feedline._ir.errors import Origin
-from feedline._ops.decoders.image import located, read_shapes, unsupported
-from feedline._ops.geometry.plan import FIELD_COUNT
+from feedline._ops.decoders.image import read_native_headers
 from feedline._ops.readers.reader import Reader
 from feedline._ops.step import Step
 from feedline._ops.structure.fused import members_of
@@ -39,7 +37,7 @@ class StepTime(NamedTuple):
 
 @dataclass
 class Files:
-    """The encoded images that were checked against the JPEG region decoder."""
+    """The encoded images that were checked against the native codecs."""
 
     checked: int = 0
     declined: int = 0
@@ -48,9 +46,7 @@ class Files:
     def check(self, files: TensorList) -> None:
         if self.checked >= _MOST_FILES_CHECKED or files.ndim() != 1 or files.dtype.numpy != BYTE:
             return
-        frames, plans = np.empty(len(files), FRAME), np.empty((len(files), 3, FIELD_COUNT))
-        read_shapes(*located(files), 3, True, frames, plans)
-        declined = unsupported(frames)
+        declined = read_native_headers(files, 3, True)[1]
         self.checked, self.declined = self.checked + len(files), self.declined + len(declined)
         if declined and not self.example:
             self.example = access.shown(files.source_of(declined[0]))

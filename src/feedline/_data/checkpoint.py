@@ -272,7 +272,7 @@ def _digest(description: Any) -> str:
 def _settings(node: Node, counted: Sequence[str]) -> dict[str, Any]:
     kind = operator_class(node.op)
     # What chooses a listing is checked by the dataset's fingerprint.
-    free = ["seed", *version_1_arguments(node.op).keys() - set(counted)]
+    free = ["seed", "cache_size", *version_1_arguments(node.op).keys() - set(counted)]
     if node.op == "split":
         free += kind.schema
     if issubclass(kind, Reader):

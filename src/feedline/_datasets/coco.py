@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feedline._codecs import images, npy
-from feedline._codecs.jpeg.frame import UNUSUAL, UPRIGHT, read_integer, read_orientation
+from feedline._codecs.native.picture import UNUSUAL, UPRIGHT, read_integer, read_orientation
 from feedline._io import access
 from feedline._native.jit import Bytes, Int32s, Int64s, Int64Table, inlined, kernel, routine
 from feedline._native.memory import array_at

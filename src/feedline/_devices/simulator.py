@@ -20,6 +20,7 @@ from feedline._devices.interface import DeviceArray, OutOfMemory
 from feedline._ir.errors import PipelineError
 
 _BLOCKS, _THREADS = (1, 2), (2, 1)  # few, as each is a Python thread
+_ALIGNMENT = 256  # as CUDA's allocations have
 _UNWRITTEN = 0xCD  # so that a read of fresh memory shows
 _DLPACK_CPU = 1
 
@@ -106,10 +107,11 @@ class SimulatedDevice:
 
     def allocate(self, byte_count: int) -> Any:
         try:
-            memory = np.full(byte_count, _UNWRITTEN, np.uint8)
+            memory = np.full(byte_count + _ALIGNMENT, _UNWRITTEN, np.uint8)
         except MemoryError as error:
             raise OutOfMemory(str(error)) from None
-        return SimpleNamespace(ptr=memory.ctypes.data, memory=memory)
+        start = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
+        return SimpleNamespace(ptr=start, memory=memory)
 
     allocate_pinned = allocate
 

@@ -137,5 +137,6 @@ def _release(
         for step in steps:
             step.close()
         resources.index.close()
+        resources.cache.close()
         if resources.gpu:
             resources.gpu.close()

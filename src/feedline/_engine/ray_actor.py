@@ -14,6 +14,7 @@ import cloudpickle
 import numpy as np
 
 from feedline._codecs.jpeg.index import EntropyIndex
+from feedline._codecs.native.cache import DecodedCache
 from feedline._engine.backends import host_backend
 from feedline._engine.messages import Failure
 from feedline._engine.program import Program
@@ -40,6 +41,9 @@ class ActorSettings(NamedTuple):
     max_image_pixels: int
     index_memory_limit: int
     index_dir: str | None
+    decoded_cache_limit: int
+    name: str
+    """By which the actors on one machine share their index and their cache."""
     folder: str
     """The one that relative paths start from."""
 
@@ -130,7 +134,7 @@ class FeedlineActor:
         self._preparing = threading.Lock()
         self._version = -1
         self._program: Program | None = None
-        index = EntropyIndex(settings.index_memory_limit, settings.index_dir)
+        index = EntropyIndex(settings.index_memory_limit, settings.index_dir, settings.name)
         self._resources = Resources(
             settings.batch_size,
             BufferPool(),
@@ -138,6 +142,7 @@ class FeedlineActor:
             index,
             None,
             settings.threads,
+            DecodedCache(settings.decoded_cache_limit, settings.name),
         )
 
     def prepare(self, version: int, plan: bytes) -> Failure | None:

@@ -85,7 +85,7 @@ class _Tape:
         self, noted: Recording, steps: Sequence[int], size: int, inputs: Sequence[Batch]
     ) -> None:
         self._inputs, self._size, self._epoch = inputs, size, -1
-        self._conditions, self._entries, self.time_left = noted.conditions, noted.entries, _LIFETIME
+        self._entries, self.time_left = noted.entries, _LIFETIME
         self._calls = calls = np.zeros((len(noted.entries), _ROW), np.int64)
         self._keys: dict[int, Key] = {}
         self.outputs: list[tuple[Callable[[], Any], str, Callable[[Sequence[Any]], Any]]] = []
@@ -109,7 +109,7 @@ class _Tape:
     def load(self, context: Context, operands: Sequence[Batch]) -> bool:
         """Take a batch's inputs, if it is of the recorded kind."""
         epoch, _, size = context.tick[:3]
-        if size != self._size or not all(holds() for holds in self._conditions):
+        if size != self._size:
             return False
         for kept, batch in zip(self._inputs, operands, strict=True):
             table: Any = kept.samples

@@ -41,10 +41,6 @@ _WAKE_INTERVAL = 0.5  # seconds; on Windows only a timed wait lets Ctrl-C throug
 _started: "weakref.WeakSet[Workers]" = weakref.WeakSet()
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @contextmanager
 def short_turns() -> Iterator[None]:
     """While the caller waits for us, a busy Python thread must not keep the GIL for 5 ms a time."""

@@ -9,10 +9,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from feedline._codecs.jpeg.index import EntropyIndex
+from feedline._codecs.native.cache import DecodedCache
 from feedline._data import checkpoint as stored
 from feedline._data.bad_samples import BadSamples
 from feedline._data.cursor import Cursor, Outputs
 from feedline._data.external import FedSource, external_for
+from feedline._data.machine import job_name
 from feedline._data.order import Order
 from feedline._data.pairing import orders_of
 from feedline._data.ranks import (
@@ -113,9 +115,15 @@ class Internals:
         self.start_processes(graph)
         gpu = open_gpu(graph, settings)
         program, orders = _compiled(graph, settings, gpu)
-        index, limit = _open_index(settings), settings.max_image_pixels
+        job = job_name(any(node.attributes.get("num_shards", 1) > 1 for node in graph.nodes))
         resources = Resources(
-            settings.batch_size, BufferPool(), limit, index, gpu, settings.thread_count
+            settings.batch_size,
+            BufferPool(),
+            settings.max_image_pixels,
+            _open_index(settings, job),
+            gpu,
+            settings.thread_count,
+            _open_cache(settings, graph, program, job),
         )
         sources = {}
         for step in program.steps:
@@ -300,6 +308,8 @@ def _pool(settings: Settings, resources: Resources, capacity: int) -> "ActorPool
         settings.max_image_pixels,
         settings.index_memory_limit,
         settings.index_dir,
+        resources.cache.limit,
+        secrets.token_hex(),
         os.getcwd(),
     )
     try:
@@ -338,12 +348,23 @@ def _compiled(
     return program, orders_of(program.readers, settings.enable_checkpointing)
 
 
-def _open_index(settings: Settings) -> EntropyIndex:
+def _open_index(settings: Settings, job: str | None) -> EntropyIndex:
     try:
-        return EntropyIndex(settings.index_memory_limit, settings.index_dir)
+        return EntropyIndex(settings.index_memory_limit, settings.index_dir, job)
     except (OSError, ValueError) as error:
         problem = f"'index_dir' must be a folder, or a place where one can be made: {error}"
         raise mistake(problem) from None
+
+
+def _open_cache(
+    settings: Settings, graph: Graph, program: Program, job: str | None
+) -> DecodedCache:
+    """The ranks share one for each dataset, so that training leaves room for validation."""
+    limit = settings.decoded_cache_limit
+    if limit is None:
+        limit = sum(node.attributes.get("cache_size", 0) for node in graph.nodes) << 20
+    sizes = [reader.sample_count for reader in program.readers.values()]
+    return DecodedCache(limit, job and f"{job}/pipeline/{sizes}")
 
 
 def mistake(problem: object) -> ArgumentError:

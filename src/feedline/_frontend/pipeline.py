@@ -58,7 +58,7 @@ class Pipeline:
     Define the graph with `pipeline_def`, with `set_outputs`, or by overriding `define_graph`.
 
     batch_size: the most samples in a batch.
-    num_threads: the worker threads. The default is one for each usable core.
+    num_threads: the worker threads. The default is one for each core of this rank's share.
     seed: fixes every random draw, whatever the number of threads.
     device_id: the GPU, if any operator is placed there. The default is the current one.
     prefetch_queue_depth: how many batches are in the making at once, or a `cpu_size` and a
@@ -69,6 +69,7 @@ class Pipeline:
     max_image_pixels: an image that declares more pixels is refused from its header.
     index_dir: a folder that keeps the JPEG index across runs, and shares it between processes.
     index_memory_limit: the most bytes of that index in memory.
+    decoded_cache_limit: the most bytes of decoded images to keep for later epochs.
     on_error: "replace" puts another sample in the slot of one that can't be read or decoded.
     max_bad_samples: how many different samples may be replaced before that is an error.
     enable_checkpointing: shuffle so that one rank's checkpoint serves all, and any number of them.
@@ -418,10 +419,12 @@ class Pipeline:
         A step's time is summed over the workers. `gpu_seconds` sums each batch's time on the GPU,
         from its first piece of work there to its last. `index` has the `files` and `bytes` in the
         JPEG index, and the `surveys`: how many times a file had to be read from its start.
+        `cache` has the `files` and `bytes` that are kept decoded. Ranks share the last two.
         """
         cursor = self._internals.cursor or Pipeline._cursor(self)
-        times, index = cursor.executor.meter.stats(), cursor.executor.resources.index.stats()
-        return {"batches": cursor.state.taken, **times, "index": index}
+        times, resources = cursor.executor.meter.stats(), cursor.executor.resources
+        stores = {"index": resources.index.stats(), "cache": resources.cache.stats()}
+        return {"batches": cursor.state.taken, **times, **stores}
 
     def trace(self, path: FileName) -> AbstractContextManager[None]:
         """A block whose work is written to `path` as a Chrome trace, a lane for each worker."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from feedline._codecs.jpeg.index import DEFAULT_MEMORY_LIMIT
+from feedline._data.machine import cores_of_rank
 from feedline._engine.backends import BACKENDS
-from feedline._engine.workers import usable_cores
 from feedline._ir.errors import refusal, suggest
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
@@ -69,6 +69,7 @@ class Settings:
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
     index_dir: str | None = None
     index_memory_limit: int = DEFAULT_MEMORY_LIMIT
+    decoded_cache_limit: int | None = None
     enable_checkpointing: bool = False
     on_error: str = "raise"
     max_bad_samples: int = 100
@@ -117,7 +118,7 @@ class Settings:
         """Here, or in each Ray actor."""
         if self.ray_actors:
             return self.num_threads or max(int((self.ray_options or {}).get("num_cpus") or 1), 1)
-        return self.num_threads or usable_cores()
+        return self.num_threads or cores_of_rank()
 
     @property
     def queue_sizes(self) -> tuple[int, int]:
@@ -193,7 +194,7 @@ def _checked(name: str, value: Any) -> Any:
         return _checked_ray_options(value)
     if name == "on_error":
         return read(str, choices=("raise", "replace"))
-    if name in ("index_memory_limit", "max_bad_samples"):
+    if name in ("index_memory_limit", "decoded_cache_limit", "max_bad_samples"):
         return read(int, minimum=0)
     if name in ("py_num_workers", "ray_actors"):
         return count(0, _MAX_PROCESSES)

@@ -157,6 +157,7 @@ class Loaded(NamedTuple):
     """Takes the arguments, and then `MOST_WORDS` words to write the call to."""
     kept: list[Any]
     """What the two point to."""
+    entry: int
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -196,4 +197,4 @@ def callable_from_python(called: Kernel[..., Any], entry: int, caller: int) -> L
         return _new_function(ctypes.addressof(definition), kept[-1].ctypes.data, None)
 
     call = function(_WITHOUT_GIL if called.nogil else _WITH_GIL, called.results)
-    return Loaded(call, function(_BINDS, ()), kept)
+    return Loaded(call, function(_BINDS, ()), kept, entry)

@@ -39,7 +39,7 @@ def compile_package(folder: Path, targets: Sequence[loading.Target]) -> None:
     paths = (path for path in root.glob("feedline/**/*.py") if not path.name.startswith("cuda"))
     defining = [path for path in paths if re.search(rb"\n@\w*kernel\b", path.read_bytes())]
     names = [".".join(path.relative_to(root).with_suffix("").parts) for path in defining]
-    names.sort(key=lambda name: ".decoders." not in name)  # these take longest
+    names.sort(key=lambda name: ".jpeg." not in name)  # these take longest
     with ProcessPoolExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as pool:
         compiled = pool.map(
             functools.partial(compile_module, folder=folder, targets=targets), names

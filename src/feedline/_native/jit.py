@@ -127,6 +127,11 @@ class Kernel(Generic[_Parameters, _Result]):
             self._loaded = _loading.load(self)
         return self._loaded
 
+    @property
+    def address(self) -> int:
+        """Of its native form, which is the first word of a call."""
+        return int(self.load().entry)
+
     def bind(self, *arguments: Any) -> "Call":
         """The call as words, for compiled code to make."""
         words = np.empty(MOST_WORDS, np.int64)

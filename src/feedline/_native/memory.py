@@ -113,6 +113,17 @@ def fetch_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
     return types.int64(array, index, types.int64), generate
 
 
+@intrinsic
+def swap_if(_: Any, array: Any, index: Any, expected: Any, value: Any) -> Any:
+    """Atomically set an int64 element if it holds what is expected. Returns whether it did."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = element_pointer(context, builder, signature, arguments, 8)
+        return builder.extract_value(builder.cmpxchg(place, *arguments[2:], "seq_cst"), 1)
+
+    return types.boolean(array, index, types.int64, types.int64), generate
+
+
 @intrinsic_of_constants
 def stack_words(_: Any, count: Any) -> Any:
     """A constant number of int64 words, which last as long as the calling function."""
@@ -163,6 +174,22 @@ def c_function(name: str, result: type[np.generic]) -> Any:
             values = cgutils.unpack_tuple(builder, arguments[0])
             shape = ir.FunctionType(context.get_value_type(returned), [x.type for x in values])
             return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), values)
+
+        return returned(types.StarArgTuple.from_types(given)), generate
+
+    return intrinsic(call)
+
+
+def c_caller(result: type[np.generic]) -> Any:
+    """Calls the C function whose address is its first argument. Otherwise as `c_function`."""
+
+    def call(_: Any, *given: Any) -> Any:
+        returned = numpy_support.from_dtype(np.dtype(result))
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            address, *values = cgutils.unpack_tuple(builder, arguments[0])
+            shape = ir.FunctionType(context.get_value_type(returned), [x.type for x in values])
+            return builder.call(builder.inttoptr(address, shape.as_pointer()), values)
 
         return returned(types.StarArgTuple.from_types(given)), generate
 
@@ -267,6 +294,11 @@ def leading_zeros(_: Any, word: Any) -> Any:
         return builder.ctlz(arguments[0], ir.IntType(1)(0))
 
     return word(word), generate
+
+
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, x: builder.ctpop(*x)
 
 
 @intrinsic

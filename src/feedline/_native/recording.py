@@ -27,7 +27,6 @@ class Recording:
     def __init__(self) -> None:
         self.entries: list[Any] = []
         """Calls that were `Made`, and actions of Python's, in their order."""
-        self.conditions: list[Callable[[], bool]] = []
         self.renewed: list[tuple[Any, Callable[[], Any]]] = []
         """Arrays that an action allocates anew each time, and what hands the latest over."""
         self.can_replay = True
@@ -60,11 +59,6 @@ def room_for(size: int) -> int:
         size = int(size * _HEADROOM)
         recording.entries[-1] = recording.entries[-1]._replace(least=min(size, 1), most=size)
     return size
-
-
-def only_while(condition: Callable[[], bool]) -> None:
-    if recording := current():
-        recording.conditions.append(condition)
 
 
 def each_time(action: Callable[[], bool]) -> bool:

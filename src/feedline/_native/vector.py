@@ -231,6 +231,23 @@ def multiply_add(_: Any, vector: Any, factor: Any, addend: Any) -> Any:
     return vector(vector, factor, addend), generate
 
 
+def _chooser(relation: str) -> Any:
+    """An operation that keeps each lane that has the relation to the other operand's."""
+
+    @intrinsic
+    def choose(_: Any, vector: Any, other: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            both = _operands(context, builder, signature, arguments)
+            return builder.select(_compare(builder, vector, relation, *both), *both)
+
+        return vector(vector, other), generate
+
+    return choose
+
+
+minimum, maximum = _chooser("<"), _chooser(">")
+
+
 @intrinsic
 def clamp(_: Any, vector: Any, low: Any, high: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from feedline._codecs.jpeg.index import EntropyIndex
+from feedline._codecs.native.cache import DecodedCache
 from feedline._storage.batch import Batch
 from feedline._storage.device_batch import DeviceWork
 from feedline._storage.gpu import Gpu
@@ -46,6 +47,7 @@ class Resources:
     index: EntropyIndex = field(default_factory=EntropyIndex)
     gpu: Gpu | None = None
     threads: int = 1
+    cache: DecodedCache = field(default_factory=DecodedCache)
 
     @property
     def max_values(self) -> int:

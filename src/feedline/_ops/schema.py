@@ -58,7 +58,7 @@ REQUIRED: Any = object()
 # The hints that are not True or False.
 _HINTS: dict[type, str] = {
     int: """
-        additional_decode_surfaces bytes_per_sample_hint cache_size cache_threshold
+        additional_decode_surfaces bytes_per_sample_hint cache_threshold
         device_memory_padding device_memory_padding_jpeg2k host_memory_padding
         host_memory_padding_jpeg2k hybrid_huffman_threshold initial_fill minibatch_size n_channels
         preallocate_height_hint preallocate_width_hint prefetch_queue_depth reset_interval seed

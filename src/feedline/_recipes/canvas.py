@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline._codecs.jpeg.planes import Box
+from feedline._codecs.native.picture import Box
 from feedline._native import vector
 from feedline._native.hashing import unit_draw
 from feedline._native.jit import Bytes, Float32s, Float64s, Int32s, inlined, routine, viewing

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._codecs.jpeg.planes import Box
+from feedline._codecs.native.picture import Box
 from feedline._native.hashing import unit_draw
 from feedline._native.jit import Float64s, Int64s, inlined, routine
 from feedline._native.memory import stack_words

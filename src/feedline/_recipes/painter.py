@@ -8,11 +8,13 @@ import numpy as np
 from PIL import Image
 
 from feedline._codecs.budget import ALLOWANCE, DECODING
-from feedline._codecs.jpeg.shared_index import NO_INDEX
+from feedline._codecs.native.cache import DecodedCache
+from feedline._codecs.native.windows import CODECS, load_codecs
 from feedline._recipes import painting, recipe
 from feedline._recipes.drawing import OPERATION
 from feedline._recipes.painting import TASK, make_samples, preview
 from feedline._recipes.recipe import Nodes, Result
+from feedline._storage.records import Store
 
 _idle_memory: list[np.ndarray] = []  # as many as have been in use at once
 
@@ -27,14 +29,23 @@ class Recipe:
         return preview(self.words, key, height, width, script)
 
 
+class Stores(NamedTuple):
+    """What decoding keeps from one epoch to the next."""
+
+    entropy_index: Store
+    cache: DecodedCache
+
+
+NO_STORES = Stores(Store(), DecodedCache())
+
+
 class Jpeg(NamedTuple):
     """A file's bytes, and its size in pixels."""
 
     data: bytes
     height: int
     width: int
-    known: np.ndarray
-    """The entropy index that may have it."""
+    stores: Stores
 
 
 class Impossible(ValueError):
@@ -51,18 +62,34 @@ def _memory(size: int) -> np.ndarray:
     return np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), np.uint8)
 
 
-def run_tasks(counter: np.ndarray, tasks: np.ndarray, index: np.ndarray, streams: bool) -> None:
+def run_tasks(counter: np.ndarray, tasks: np.ndarray, stores: Stores, streams: bool) -> None:
     """Threads share the tasks by calling this with one counter."""
     try:
         memory = _idle_memory.pop()
     except IndexError:
         memory = _memory(ALLOWANCE)
-    make_samples(counter, tasks, index, Image.MAX_IMAGE_PIXELS or math.inf, streams, memory)
+    most_pixels, words = Image.MAX_IMAGE_PIXELS or math.inf, [each.words for each in stores]
+    make_samples(counter, tasks, CODECS, *words, most_pixels, streams, memory)
     _idle_memory.append(memory)
 
 
-def finish(task: np.ndarray, result: Result, index: np.ndarray) -> np.ndarray | None:
-    """Take a table of one task to its end. None if the region decoder declines the file."""
+def load_missing_codecs(tasks: np.ndarray) -> bool:
+    """Returns whether any task has come to wait again."""
+    lacking = tasks["outcome"] == painting.NOT_LOADED
+    if is_any := bool(lacking.any()):
+        load_codecs(tasks["codec"][lacking])
+        tasks["outcome"][lacking] = painting.WAITING
+    return is_any
+
+
+def run_alone(tasks: np.ndarray, stores: Stores) -> None:
+    run_tasks(np.zeros(1, np.int64), tasks, stores, False)
+    if load_missing_codecs(tasks):
+        run_alone(tasks, stores)
+
+
+def finish(task: np.ndarray, result: Result, stores: Stores) -> np.ndarray | None:
+    """Take a table of one task to its end. None if the native codecs decline the file."""
     out = None
     while (outcome := task["outcome"].item()) not in (painting.DONE, painting.DECLINED):
         if outcome == painting.IMPOSSIBLE:
@@ -71,30 +98,33 @@ def finish(task: np.ndarray, result: Result, index: np.ndarray) -> np.ndarray | 
         out = np.empty(result.shape(*size), result.dtype)
         task["target"], task["outcome"] = address_of(out), painting.WAITING
         if outcome <= 0:
-            run_tasks(np.zeros(1, np.int64), task, index, False)
+            run_alone(task, stores)
             continue
         with DECODING.reserved(outcome):
-            make_samples(np.zeros(1, np.int64), task, index, math.inf, False, _memory(outcome))
+            words = [each.words for each in stores]
+            make_samples(
+                np.zeros(1, np.int64), task, CODECS, *words, math.inf, False, _memory(outcome)
+            )
     return out if outcome == painting.DONE else None
 
 
 def paint(image: Image.Image | Jpeg, chosen: Recipe, key: int = 0) -> np.ndarray | None:
-    """The result for an RGB or grey image, or for a file unless the region decoder declines it."""
+    """The result for an RGB or grey image, or for a file unless the native codecs decline it."""
     *size, top, left, bottom, right = chosen.preview(image.height, image.width, key)
     if not size[0]:
         raise Impossible
     if isinstance(image, Jpeg):
-        index, data = image.known, image.data
-        source = painting.JPEG, address_of(data), len(data), 0, 0, 0, 0
+        stores, data = image.stores, image.data
+        source = painting.ENCODED, address_of(data), len(data), 0, 0, 0, 0
     else:
-        index, depth = NO_INDEX, 1 if image.mode == "L" else 4
+        stores, depth = NO_STORES, 1 if image.mode == "L" else 4
         is_whole = (right - left, bottom - top) == image.size
         part = image if is_whole else image.crop((left, top, right, bottom))
         data, stride = part.tobytes("raw", "L" if depth == 1 else "RGBX"), (right - left) * depth
         start = address_of(data) - top * stride - left * depth
         source = painting.ARRAY, start, 0, image.height, image.width, depth, stride
-    task = np.array([(*source, chosen.address, key, painting.WAITING, 0, *size)], TASK)
-    return finish(task, chosen.result, index)
+    task = np.array([(*source, chosen.address, key, painting.WAITING, 0, 0, *size)], TASK)
+    return finish(task, chosen.result, stores)
 
 
 def as_image(pixels: np.ndarray, channels: int) -> Image.Image:

@@ -4,11 +4,21 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from feedline._codecs.jpeg import region, shared_index
-from feedline._codecs.jpeg.frame import FRAME, UPRIGHT, Frame, read_headers
-from feedline._codecs.jpeg.planes import Box
+from feedline._codecs.native import picture as pictured
+from feedline._codecs.native import windows as codec
+from feedline._codecs.native.picture import PICTURE, Box, Picture, pixel_bytes
 from feedline._native.hashing import mix
-from feedline._native.jit import ArrayOf, Bytes, Float64s, Int64s, inlined, kernel, routine, viewing
+from feedline._native.jit import (
+    ArrayOf,
+    Bytes,
+    Float64s,
+    Int64s,
+    Int64Table,
+    inlined,
+    kernel,
+    routine,
+    viewing,
+)
 from feedline._native.memory import (
     ALIGNMENT,
     address_of,
@@ -28,16 +38,16 @@ from feedline._recipes.filtering import blur, blur_bytes, sharpen
 from feedline._recipes.resizing import resize, resize_bytes
 from feedline._recipes.warping import warp
 
-# A task's source: the address of a file's name, of a JPEG file's bytes, or of interleaved pixels.
-PATH, JPEG, ARRAY = range(3)
+# A task's source: the address of a file's name, of a file's bytes, or of interleaved pixels.
+PATH, ENCODED, ARRAY = range(3)
 # What became of it. A positive outcome is the bytes of memory that it needs.
-WAITING, DONE, DECLINED, OTHER_SIZE, IMPOSSIBLE = range(0, -5, -1)
+WAITING, DONE, DECLINED, OTHER_SIZE, IMPOSSIBLE, NOT_LOADED = range(0, -6, -1)
 
 TASK = np.dtype(
     [
         *((name, np.int64) for name in ("source", "address", "size")),
         *((name, np.int64) for name in ("height", "width", "depth", "stride")),  # of an array
-        *((name, np.int64) for name in ("recipe", "key", "outcome")),
+        *((name, np.int64) for name in ("recipe", "key", "outcome", "codec")),
         *((name, np.int64) for name in ("target", "target_height", "target_width")),
     ]
 )
@@ -47,7 +57,7 @@ Operations = Annotated[np.ndarray, ArrayOf(OPERATION)]
 
 _READ_BINARY = int.from_bytes(b"rb", "little")
 _END_OF_IMAGE = 0xFF, 0xD9
-_HEAD_BYTES = FRAME.itemsize + 8 * ALIGNMENT
+_HEAD_BYTES = PICTURE.itemsize + 8 * ALIGNMENT
 _OPERATION_BYTES = OPERATION.itemsize
 
 _open, _read = c_function("fopen", np.int64), c_function("fread", np.int64)
@@ -160,9 +170,11 @@ def _read_file(path: int, memory: Bytes) -> int:
 
 
 @inlined
-def _has_end(data: Bytes, frame: Frame) -> bool:
-    """Pillow refuses a file without it, even if no pixel is missing."""
-    for place in range(len(data) - 2, frame.scan_start, -1):
+def _has_end(data: Bytes, picture: Picture) -> bool:
+    """Pillow refuses a JPEG file without it, even if no pixel is missing."""
+    if picture.codec != codec.JPEG:
+        return True
+    for place in range(len(data) - 2, picture.start, -1):
         if (data[place], data[place + 1]) == _END_OF_IMAGE:
             return True
     return False
@@ -174,17 +186,6 @@ def _copy_array(task: Task, source: Canvas) -> None:
     for y in range(source.height):
         start = task.address + (source.top + y) * task.stride + source.left * task.depth
         copy_bytes(canvases.bytes_in(source, y), array_at(start, source.stride, np.uint8))
-
-
-@routine
-def _decode(data: Bytes, frame: Frame, box: Box, index: Int64s, out: Bytes, scratch: Bytes) -> bool:
-    record, scratch = carve(scratch, region.record_words(frame, len(data)), np.int64)
-    used, slots = stack_words(1), shared_index.slots_of(index)
-    used[0] = 0
-    is_regular = region.decode_window(data, frame, box, 3, False, slots, record, used, out, scratch)
-    if used[0]:
-        shared_index.publish(index, record)
-    return is_regular
 
 
 @viewing
@@ -205,23 +206,36 @@ def _finish(task: Task, script: Script, canvas: Canvas, streams: bool) -> None:
 
 
 @routine
-def _make(task: Task, index: Int64s, most_pixels: float, streams: bool, memory: Bytes) -> int:
+def _make(
+    task: Task,
+    codecs: Int64Table,
+    stores: tuple[Int64s, Int64s],
+    most_pixels: float,
+    streams: bool,
+    memory: Bytes,
+) -> int:
     words, scratch, data = _recipe_of(task), memory, array_at(task.address, task.size, np.uint8)
     longest = int(words[recipe.LONGEST]) + 1
     if 2 * (_HEAD_BYTES + longest * _OPERATION_BYTES) > len(memory):
         return 4 * len(memory)
     script, scratch = carve(scratch, longest, OPERATION)
-    frames, scratch = carve(scratch, 1, FRAME)
-    frame, is_array, height, width = frames[0], task.source == ARRAY, task.height, task.width
+    pictures, scratch = carve(scratch, 1, PICTURE)
+    picture, is_array, height, width = pictures[0], task.source == ARRAY, task.height, task.width
     if task.source == PATH:
         size = _read_file(task.address, scratch)
         if size + ALIGNMENT >= len(scratch):
             return DECLINED
         data, scratch = carve(scratch, size, np.uint8)
     if not is_array:
-        if not (read_headers(data, frame) and _has_end(data, frame)):
-            return DECLINED
-        frame.orientation, height, width = UPRIGHT, frame.height, frame.width
+        if not (codec.read_header(data, pictures, codecs, False) and _has_end(data, picture)):
+            task.codec = picture.codec
+            return NOT_LOADED if picture.outcome == pictured.NOT_LOADED else DECLINED
+        picture.depth, picture.form, height, width = (
+            3,
+            pictured.PLAIN,
+            picture.height,
+            picture.width,
+        )
         if height * width > most_pixels:
             return DECLINED
     length = draw_script(words, task.key, height, width, script)
@@ -233,13 +247,12 @@ def _make(task: Task, index: Int64s, most_pixels: float, streams: bool, memory: 
         return OTHER_SIZE
 
     source_bytes, working = (
-        region.pixel_bytes(box, depth) + DEPTH * RUN_BYTES,
+        pixel_bytes(box, depth) + DEPTH * RUN_BYTES,
         _working_bytes(script),
     )
     need = 2 * working[0] + working[1]
     if not is_array:
-        record_bytes = 8 * region.record_words(frame, len(data))
-        need = max(need, record_bytes + region.scratch_bytes(frame, len(data), box, depth))
+        need = max(need, codec.scratch_bytes(data, pictures, codecs, box, stores[1]))
     need += source_bytes + _HEAD_BYTES
     if need > len(scratch):
         return need + len(memory) - len(scratch)
@@ -248,7 +261,7 @@ def _make(task: Task, index: Int64s, most_pixels: float, streams: bool, memory: 
     source = Canvas(address_of(pixels), columns * depth, depth, box.top, box.left, rows, columns)
     if is_array:
         _copy_array(task, source)
-    elif not _decode(data, frame, box, index, pixels, scratch):
+    elif not codec.decode_window(data, pictures, codecs, box, stores, pixels, scratch):
         return DECLINED
     _finish(task, script, _paint(script, source, scratch), streams)
     return DONE
@@ -256,13 +269,22 @@ def _make(task: Task, index: Int64s, most_pixels: float, streams: bool, memory: 
 
 @kernel(nogil=True)
 def make_samples(
-    counter: Int64s, tasks: Tasks, index: Int64s, most_pixels: float, streams: bool, memory: Bytes
+    counter: Int64s,
+    tasks: Tasks,
+    codecs: Int64Table,
+    index: Int64s,
+    cache: Int64s,
+    most_pixels: float,
+    streams: bool,
+    memory: Bytes,
 ) -> None:
     """Take waiting tasks until none is left."""
     number = claim(counter)
     while number < len(tasks):
         if tasks[number].outcome == WAITING:
-            tasks[number].outcome = _make(tasks[number], index, most_pixels, streams, memory)
+            tasks[number].outcome = _make(
+                tasks[number], codecs, (index, cache), most_pixels, streams, memory
+            )
         number = claim(counter)
 
 

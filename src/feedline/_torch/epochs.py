@@ -7,11 +7,13 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 from torch.utils import data
 from torch.utils.data._utils.pin_memory import pin_memory as pinned
 
+from feedline._codecs.native import windows
 from feedline._dali_alias.startup._feedline_finders import REPLACED_LOADER
 from feedline._ir.errors import BadSample
 from feedline._native.hashing import derive_key
@@ -98,6 +100,7 @@ class Epoch:
     def __init__(self, loader: Any, progress: Progress) -> None:
         self._loader, self._progress, is_loaded = loader, progress, progress.loaded is not None
         progress.runner.look_again()
+        progress.runner.open_stores(loader.decoded_cache_limit)
         if inside := progress.take_up(loader):
             self._position, self._order = inside, inside.order(loader)
         else:
@@ -200,6 +203,7 @@ class Epoch:
         loader = self._loader
         for each in (painting.make_samples, painting.preview):
             each.load()  # once, and not in every worker
+        windows.load_codecs(np.array([windows.JPEG]))
         kind = fetching.IterableInWorkers if is_iterable else fetching.InWorkers
         dataset: Any = kind(fetcher, self._resumed, loader.worker_init_fn)
         names = "num_workers", "timeout", "multiprocessing_context", "prefetch_factor", "in_order"

@@ -10,8 +10,10 @@ import numpy as np
 from PIL import Image
 from torch.utils import data
 
+from feedline._codecs.native.cache import DecodedCache
 from feedline._recipes import painting
 from feedline._recipes.painter import address_of
+from feedline._storage.batch import BYTE
 
 _LIBRARIES = ("torch.", "torchvision.", "timm.")
 
@@ -82,10 +84,16 @@ class Files:
         tasks["address"][slots] = np.flatnonzero(text[:-1] == 0) + (address_of(text) + 1)
         return labels, text
 
-    def open(self, index: int) -> Image.Image | None:
+    def open(self, index: int, cache: DecodedCache) -> Image.Image | None:
         """With Pillow. None leaves the sample to the dataset's own code."""
         with open(self.samples[index][0], "rb") as file:
-            return Image.open(file).convert("RGB")
+            image, kept = Image.open(file), None
+            if cache.has_limit:
+                content, shape = np.fromfile(file.name, BYTE), (image.height, image.width, 3)
+                kept = cache.through(
+                    content, "RGB", shape, BYTE, lambda: np.asarray(image.convert("RGB"))
+                )
+            return image.convert("RGB") if kept is None else Image.fromarray(kept)
 
 
 class _TimmFiles(Files):
@@ -93,9 +101,9 @@ class _TimmFiles(Files):
     def samples(self) -> Sequence[tuple[Any, Any]]:
         return self.dataset.reader.samples
 
-    def open(self, index: int) -> Image.Image | None:
+    def open(self, index: int, cache: DecodedCache) -> Image.Image | None:
         try:
-            return super().open(index)
+            return super().open(index, cache)
         except OSError:
             return None  # timm logs it, and takes the next sample
 
@@ -118,7 +126,7 @@ class Arrays:
             return list(map(int, labels)), images
         return list(map(targets.__getitem__, indices)), images
 
-    def open(self, index: int) -> Image.Image | None:
+    def open(self, index: int, cache: DecodedCache) -> Image.Image | None:
         return Image.fromarray(np.asarray(self.dataset.data[index]))
 
 

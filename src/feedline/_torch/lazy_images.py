@@ -8,25 +8,23 @@ import contextlib
 import functools
 from typing import IO, Any
 
-import numpy as np
 from PIL import Image, JpegImagePlugin
 from PIL.JpegImagePlugin import JpegImageFile
 
-from feedline._codecs.jpeg.shared_index import NO_INDEX
 from feedline._recipes import recipe
-from feedline._recipes.painter import Jpeg, Recipe, as_image, paint
+from feedline._recipes.painter import NO_STORES, Jpeg, Recipe, Stores, as_image, paint
 from feedline._recipes.recipe import Edit, Result
 
 _WHOLE, _CORNER = Recipe([], Result()), Recipe([Edit(recipe.CROP, [0, 0, 1, 1])], Result())
 
-index = NO_INDEX
-"""That of the loader whose worker this process is."""
+stores = NO_STORES
+"""Those of the loader whose worker this process is."""
 
 
-def enable(own_index: np.ndarray) -> None:
+def enable(own: Stores) -> None:
     """This changes what `Image.open` gives, so it is for a loader's worker processes alone."""
-    global index
-    index = own_index
+    global stores
+    stores = own
     factory, accepts = Image.OPEN["JPEG"]
     if factory is JpegImagePlugin.jpeg_factory:
         Image.register_open("JPEG", _open, accepts)
@@ -133,7 +131,7 @@ class _LazyFile(LazyImage, JpegImageFile):
     def load(self) -> Any:
         if self.tile and self.fp and self.mode in ("RGB", "L") and not self.decoderconfig:
             self.fp.seek(0)
-            file = Jpeg(self.fp.read(), self.height, self.width, index)
+            file = Jpeg(self.fp.read(), self.height, self.width, stores)
             if _is_sound(file):
                 if self._exclusive_fp:
                     self.fp.close()

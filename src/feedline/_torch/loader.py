@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils import data
 
-from feedline._engine.workers import usable_cores
+from feedline._data.machine import usable_cores
 from feedline._ir.errors import BadSample
 from feedline._torch import explaining, generators, position, views
 from feedline._torch.epochs import Epoch, Progress, TorchLoader
@@ -25,11 +25,12 @@ class DataLoader(TorchLoader[_Sample]):
     """PyTorch's loader, with its arguments and its order, which runs known transforms natively.
 
     `on_error="replace"` puts another sample in the place of a broken file, up to `max_bad_samples`
-    of them. `device` delivers each batch's tensors there.
+    of them. `device` delivers each batch's tensors there. `decoded_cache_limit` is the most bytes
+    of decoded images to keep for later epochs.
     """
 
     # A subclass may never call `__init__`.
-    on_error, max_bad_samples, device = "raise", 100, None
+    on_error, max_bad_samples, device, decoded_cache_limit = "raise", 100, None, 0
     _progress: "Progress | None" = None
 
     def __init__(
@@ -51,15 +52,19 @@ class DataLoader(TorchLoader[_Sample]):
         on_error: str = "raise",
         max_bad_samples: int = 100,
         device: Any = None,
+        decoded_cache_limit: int = 0,
         **kwargs: Any,
     ) -> None:
         if on_error not in ("raise", "replace"):
             raise ValueError(f"'on_error' must be 'raise' or 'replace', not {on_error!r}")
         if on_error == "replace" and isinstance(dataset, data.IterableDataset):
             raise ValueError("an iterable dataset has no other sample to replace a broken one with")
-        if not isinstance(max_bad_samples, int) or max_bad_samples < 0:
-            raise ValueError(f"'max_bad_samples' must be a count, not {max_bad_samples!r}")
+        counts = {"max_bad_samples": max_bad_samples, "decoded_cache_limit": decoded_cache_limit}
+        for name, count in counts.items():
+            if not isinstance(count, int) or count < 0:
+                raise ValueError(f"{name!r} must be a count, not {count!r}")
         self.on_error, self.max_bad_samples = on_error, max_bad_samples
+        self.decoded_cache_limit = decoded_cache_limit
         self.device = None if device is None else torch.device(device)  # type: ignore[assignment]
         given = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory
         more = drop_last, timeout, worker_init_fn, multiprocessing_context, generator

@@ -14,7 +14,7 @@ from torch.utils import data
 
 from feedline._ops.step import Section, Work, Workspace, for_each
 from feedline._recipes import painter, painting, recipe
-from feedline._recipes.painter import Impossible, Recipe
+from feedline._recipes.painter import Impossible, Recipe, Stores
 from feedline._recipes.recipe import Result
 from feedline._storage.pool import BufferPool
 from feedline._torch import sending
@@ -97,8 +97,8 @@ class _Leaf(NamedTuple):
 
 
 class NativeBatches:
-    def __init__(self, dataset: Any, index: np.ndarray) -> None:
-        self._dataset, self._index = dataset, index
+    def __init__(self, dataset: Any, stores: Stores) -> None:
+        self._dataset, self.stores = dataset, stores
         self._translations: dict[int, Translation] = {}
         self._size = 0, 0  # of the last batch's first image, which the next will probably have
         self._pools: dict[int, BufferPool] = {}  # by process, as a fork may copy a held lock
@@ -147,7 +147,7 @@ class NativeBatches:
         """Files that Pillow must decode hold the GIL, which bounds what threads can give."""
         indices = np.linspace(0, len(self._dataset) - 1, _PROBED_FILES).astype(int).tolist()
         tasks, _, leaves, _ = described = self._describe(indices, np.zeros(len(indices)), False)
-        painter.run_tasks(np.zeros(1, np.int64), tasks, self._index, False)
+        painter.run_alone(tasks, self.stores)
         sizes = []
         for slot in np.flatnonzero(tasks["outcome"] == painting.DECLINED).tolist():
             (_, (index,), _), *_ = groups_of(self._dataset, [indices[slot]], [slot])
@@ -234,16 +234,21 @@ class NativeBatches:
         tasks["target_height"], tasks["target_width"] = size
         width = min(len(tasks), dense.numel() // _LEAST_SHARE + 1)
         is_from_files = tasks["source"][0] == painting.PATH
-        yield Section(
-            lambda _: painter.run_tasks(counter, tasks, self._index, True),
-            len(tasks) if is_from_files else width,
+        yield (
+            section := Section(
+                lambda _: painter.run_tasks(counter, tasks, self.stores, True),
+                len(tasks) if is_from_files else width,
+            )
         )
+        if is_from_files and painter.load_missing_codecs(tasks):
+            counter[0] = 0
+            yield section
         return dense
 
     def _first_size(self, tasks: np.ndarray) -> tuple[int, int]:
         """Zeros for a file that only Pillow can open. That batch then goes sample by sample."""
         first = tasks[:1].copy()
-        painter.run_tasks(np.zeros(1, np.int64), first, self._index, False)
+        painter.run_alone(first, self.stores)
         return first["target_height"].item(), first["target_width"].item()
 
     def _pooled(self, shape: Sequence[int], dtype: np.dtype[Any]) -> torch.Tensor:
@@ -260,8 +265,8 @@ class NativeBatches:
             (dataset, (own,), _), *_ = groups_of(self._dataset, [index], [0])
             chosen, key = leaf.recipe(as_bytes), task["key"].item()
             try:
-                made = painter.finish(task, chosen.result, self._index)
-                if made is None and (image := leaf.source.open(own)):
+                made = painter.finish(task, chosen.result, self.stores)
+                if made is None and (image := leaf.source.open(own, self.stores.cache)):
                     made = painter.paint(image, chosen, key)
                 return dataset[own] if made is None else (leaf.run.finished(made), *label)
             except Impossible:

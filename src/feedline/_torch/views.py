@@ -9,21 +9,24 @@ So a plain loader that a framework makes of it is fast too.
 import abc
 import copy
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic
 
-import numpy as np
 import torch
 from torch.utils import data
 
-from feedline._codecs.jpeg.shared_index import new_index
+from feedline._codecs.jpeg.index import DEFAULT_MEMORY_LIMIT
+from feedline._codecs.native.cache import DecodedCache
+from feedline._data.machine import job_name
+from feedline._recipes.painter import NO_STORES, Stores
+from feedline._storage.records import Store
 from feedline._torch import lazy_images, sending, steps
 from feedline._torch.compiled import Compiled
 from feedline._torch.native_batches import NativeBatches, run_inline
 
 _DEEPEST = 6
-_UNKNOWN_LENGTH = 1 << 20
 
 _by_class: Callable[[Any], Any] = functools.lru_cache(4096)
 
@@ -110,26 +113,32 @@ class _OuterIterable(_Outer):
 class Runner:
     """What runs one dataset, and lasts from epoch to epoch."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, stores: Stores | None = None) -> None:
         self.dataset, self._inner = dataset, _view(dataset, _Inner, {})
-        try:
-            count = _UNKNOWN_LENGTH if isinstance(dataset, data.IterableDataset) else len(dataset)
-        except (TypeError, NotImplementedError):
-            count = _UNKNOWN_LENGTH
-        self.index: np.ndarray = new_index(count)
-        self.native = NativeBatches(dataset, self.index)
+        self.native = NativeBatches(dataset, stores or NO_STORES)
+        self._opened_for: tuple[str | None, int] | None = None
+        if stores is None:
+            self.open_stores(0)
         self.look_again()
+
+    def open_stores(self, cache_limit: int) -> None:
+        """Anew if the limit has changed, or the process has joined a job."""
+        if self._opened_for != (job := job_name(), cache_limit):
+            size = operator.length_hint(self.dataset) if cache_limit else 0
+            cache = DecodedCache(cache_limit, job and f"{job}/loader/{size}")
+            self.native.stores = Stores(Store(DEFAULT_MEMORY_LIMIT, job and f"{job}/index"), cache)
+            self._opened_for = job, cache_limit
 
     def look_again(self) -> None:
         self._holds_transforms = holds_transforms(self.dataset)
 
     def __reduce__(self) -> Any:
-        return Runner, (self.dataset,)
+        return Runner, (self.dataset, self.native.stores)
 
     def in_use(self) -> Any:
         """The dataset to take samples from, in this process."""
         if data.get_worker_info():
-            lazy_images.enable(self.index)
+            lazy_images.enable(self.native.stores)
             sending.keep_freed_memory()
         return self._inner if self._holds_transforms else self.dataset
 

@@ -3,7 +3,6 @@
 import io
 import struct
 
-import cv2
 import jpeg_files
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ from image_files import (
 )
 from PIL import Image
 
-from feedline._codecs.images import ColorMode, ImageError, image_file, jpeg
+from feedline._codecs.images import ColorMode, ImageError
 
 VARIANTS = {
     "baseline": encode("JPEG"),
@@ -113,47 +112,6 @@ def test_whole_progressive_files_of_every_kind_pass_the_walk():
         options = {name: int(random.integers(*limits)) for name, limits in options.items()}
         content = encode("JPEG", image, progressive=True, **options)
         assert_same(decode(content), pillow_pixels(content))
-
-
-@pytest.mark.parametrize("color", [ColorMode.RGB, ColorMode.BGR, ColorMode.GRAY, ColorMode.YCBCR])
-def test_windows_of_progressive_files_equal_libjpegs_and_need_no_library(color, monkeypatch):
-    random = np.random.default_rng(1)
-    for number in range(40):
-        pixels = jpeg_files.picture(random, *random.integers(5, 90, 2).tolist())
-        factors = [0x111111, 0x211111, 0x121111, 0x221111, 0x221111][number % 5]
-        options = [cv2.IMWRITE_JPEG_PROGRESSIVE, 1, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factors]
-        options += [cv2.IMWRITE_JPEG_QUALITY, 100 - number % 4 * 20]
-        options += [cv2.IMWRITE_JPEG_RST_INTERVAL, number % 3 * 4]
-        content = cv2.imencode(".jpg", pixels[..., 0] if number % 5 == 4 else pixels, options)[1]
-        content = jpeg_files.with_orientation(content.tobytes(), number % 8 + 1)
-        with monkeypatch.context() as patch:
-            patch.setattr(jpeg.JpegFile, "decode_window", lambda *_: None)
-            whole = decode(content, color=color)
-        top, left, bottom, right = window = jpeg_files.random_window(random, whole.shape[:2])
-        with monkeypatch.context() as patch:
-            patch.delattr(image_file, "decode_with_opencv")
-            assert_same(decode(content, color=color), whole)
-            if top < bottom and left < right:
-                part = decode(content, color=color, region=window)
-                assert_same(part, whole[top:bottom, left:right])
-
-
-def test_a_damaged_progressive_file_is_refused_or_gives_libjpegs_pixels(monkeypatch):
-    def outcome(content):
-        try:
-            return decode(content).tobytes()
-        except ImageError:
-            return None
-
-    random, whole = np.random.default_rng(2), np.frombuffer(VARIANTS["progressive"], np.uint8)
-    headers = [x for x in jpeg.segments(whole.tobytes()) if x.marker in (0xC2, 0xDA)]
-    for part in headers * 20:
-        content = whole.copy()
-        content[random.integers(part.start, part.end + 9)] ^= 1 << random.integers(8)
-        if ours := outcome(content):
-            with monkeypatch.context() as patch:
-                patch.setattr(jpeg.JpegFile, "decode_window", lambda *_: None)
-                assert ours == outcome(content)
 
 
 def test_height_declared_after_the_scan():

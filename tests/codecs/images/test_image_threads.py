@@ -78,8 +78,7 @@ def test_large_images_are_decoded_under_the_budget(monkeypatch):
         got = decoder(files, [(0, 0, *each.shape[:2]) for each in expected])
         for image, whole in zip(got, expected, strict=True):
             assert_same(image, whole)
-    # The PNG asks twice: for the kernels, which decline it, and then for the library.
-    assert sum(size > large.nbytes for size in asked) == 2 * 4
+    assert sum(size > large.nbytes for size in asked) == 2 * 3
     assert decoder.index["files"] == 3
 
 

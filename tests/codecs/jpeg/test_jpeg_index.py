@@ -64,7 +64,7 @@ def test_the_index_is_at_most_a_fiftieth_of_the_files():
     assert 0 < visit(contents).index["bytes"] <= 0.02 * sum(map(len, contents))
 
 
-@pytest.mark.parametrize("limit", [0, 100, 1500])
+@pytest.mark.parametrize("limit", [0, 40, 1500])
 def test_past_the_limit_files_decode_without_it(contents, limit):
     decoder = visit(contents, index_memory_limit=limit)
     decoder.assert_exact(np.random.default_rng(5), contents)

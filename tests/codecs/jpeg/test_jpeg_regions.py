@@ -1,4 +1,5 @@
 import io
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,21 +29,26 @@ def test_regions_equal_pillows_on_first_and_later_visits(sampling):
         assert decoder.index["files"] == decoder.index["surveys"] == len(contents)
 
 
+@pytest.mark.parametrize("progressive", [False, True])
 @pytest.mark.parametrize("sampling", SAMPLINGS)
-def test_every_size_around_a_block(sampling):
+def test_every_size_around_a_block(sampling, progressive):
     random = np.random.default_rng(0)
     sizes = [(height, width) for height in range(1, 19) for width in range(1, 19)]
-    contents = [encode(picture(random, *size), sampling) for size in sizes]
+    contents = [encode(picture(random, *size), sampling, progressive=progressive) for size in sizes]
     decoded = WindowDecoder(len(sizes))(contents, [(0, 0, *size) for size in sizes])
     for got, content in zip(decoded, contents, strict=True):
         np.testing.assert_array_equal(got, pillow_pixels(content))
 
 
+@pytest.mark.parametrize("progressive", [False, True])
 @pytest.mark.parametrize("restart_interval", [0, 1, 7, 1000])
-def test_wide_files_with_many_checkpoints_in_a_row(restart_interval):
+def test_wide_files_with_many_checkpoints_in_a_row(restart_interval, progressive):
     random = np.random.default_rng(1)
     pixels = random.integers(0, 256, (90, 1500, 3), np.uint8)
-    contents = [encode(pixels, sampling, 98, restart_interval) for sampling in SAMPLINGS]
+    contents = [
+        encode(pixels, sampling, 98, restart_interval, progressive=progressive)
+        for sampling in SAMPLINGS
+    ]
     decoder = WindowDecoder()
     for _ in range(6):
         decoder.assert_exact(random, contents)
@@ -80,7 +86,7 @@ def saved(pixels, mode="RGB", **options):
 def test_other_kinds_go_to_the_library_in_the_same_batch():
     random = np.random.default_rng(3)
     pixels = picture(random, 40, 50)
-    contents = [saved(pixels, progressive=True), saved(pixels), saved(pixels, keep_rgb=True)]
+    contents = [encode(pixels[:, :4]), saved(pixels), saved(pixels, keep_rgb=True)]
     decoder = WindowDecoder()
     decoder.assert_exact(random, contents)
     assert decoder.index["files"] == 1
@@ -117,7 +123,9 @@ def test_empty_windows():
 
 
 @pytest.mark.parametrize("ending", [b"", b"\xff\xd9"])
-@pytest.mark.parametrize("options", [{}, {"optimize": True}, {"restart_interval": 100}])
+@pytest.mark.parametrize(
+    "options", [{}, {"optimize": True}, {"restart_interval": 100}, {"progressive": True}]
+)
 def test_a_cut_file_padded_with_zeros_fails_on_every_visit(options, ending):
     content = encode(picture(np.random.default_rng(6), 200, 200), **options)
     decoder = WindowDecoder()
@@ -138,3 +146,43 @@ def test_whole_files_with_zeros_at_the_end_keep_the_region_decoder():
     for _ in range(2):
         decoder.assert_exact(random, files)
     assert decoder.index["files"] == decoder.index["surveys"] == 3
+
+
+def test_progressive_files_with_other_orders_of_scans():
+    """`cjpeg -scans` wrote them: DC by component, many bands, many bits, and none refined."""
+    random = np.random.default_rng(8)
+    contents = [x.read_bytes() for x in sorted(Path(__file__).with_name("scans").iterdir())]
+    decoder = WindowDecoder()
+    for _ in range(8):
+        decoder.assert_exact(random, contents)
+    assert decoder.index["files"] == decoder.index["surveys"] == len(contents) == 4
+
+
+def test_a_flat_progressive_file_whose_empty_runs_span_many_rows():
+    pixels = np.full((1500, 1700, 3), 90, np.uint8)
+    pixels[700:720, 800:830] = picture(random := np.random.default_rng(9), 20, 30)
+    decoder = WindowDecoder()
+    for _ in range(2):
+        decoder.assert_exact(random, [encode(pixels, progressive=True)] * 4)
+    assert decoder.index["files"] == 1
+
+
+def test_a_damaged_progressive_file_gives_what_the_library_does():
+    def outcome(decoder, content):
+        try:
+            return decoder([content], [(3, 5, 30, 40)])[0].tobytes()
+        except PipelineError as error:
+            return str(error)
+
+    random = np.random.default_rng(10)
+    whole = np.frombuffer(encode(picture(random, 40, 50), progressive=True), np.uint8)
+    ours, theirs = (WindowDecoder(backend=x) for x in ("cpu", "interpreter"))
+    first_scan = whole.tobytes().index(b"\xff\xda")
+    differing = 0
+    for _ in range(600):
+        content = whole.copy()
+        content[random.integers(first_scan, len(whole))] ^= 1 << random.integers(8)
+        first, expected = outcome(ours, content), outcome(theirs, content)
+        assert first == outcome(ours, content) and type(first) is type(expected)
+        differing += first != expected
+    assert ours.index["files"] > 50 and differing < 3  # absurd coefficients overflow otherwise

@@ -164,9 +164,6 @@ def _window_of(file: ImageFile, color: ColorMode, window: Window, orientation: i
     """A window of the image, once that is turned."""
     top, left, bottom, right = window
     try:
-        has_colors = top < bottom and left < right and color is not ColorMode.INDICES
-        if has_colors and (part := file.decode_window(color, window, orientation)):
-            return Raster(upright(part.samples, orientation), part.space, part.white)
         file.check_length()
         samples, space, white = _decode(file, color)
     except struct.error as error:

@@ -218,13 +218,6 @@ class ImageFile(abc.ABC):
     def decode(self, color: ColorMode) -> Raster:
         """The stored pixels. `color` is a hint, except that ANY must get every channel."""
 
-    def decode_window(self, color: ColorMode, window: Window, orientation: int) -> Raster | None:
-        """The stored pixels under a window of the turned image, if there is a short way to them.
-
-        It stands for both `check_length` and `decode`. The window is not empty.
-        """
-        return None
-
     def decode_indices(self) -> np.ndarray:
         """The one number that is stored for each pixel, as HWC."""
         self.require_one_channel(self.header.channels)

@@ -1,7 +1,6 @@
 """JPEG files that the region decoder leaves. All are walked first, to find damage.
 
-The walk decodes the usual progressive ones. OpenCV takes the rest, except CMYK, whose inks only
-Pillow hands over.
+OpenCV decodes them, except CMYK, whose inks only Pillow hands over.
 """
 
 import functools
@@ -14,16 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline._codecs.images import image_file
-from feedline._codecs.images.image_file import ColorMode, ImageFile, ImageHeader, Raster, Window
+from feedline._codecs.images.image_file import ColorMode, ImageFile, ImageHeader, Raster
 from feedline._codecs.jpeg import walk
-from feedline._codecs.jpeg.frame import (
-    BLOCK_SIDE,
-    BLOCK_SIZE,
-    FRAME,
-    MAX_BLOCKS_PER_MCU,
-    MAX_CODE_LENGTH,
-)
-from feedline._codecs.jpeg.planes import ROW_PADDING
+from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_BLOCKS_PER_MCU, MAX_CODE_LENGTH
 from feedline._native.deferred import deferred
 
 cv2, pillow = deferred("cv2"), deferred("PIL.JpegImagePlugin")
@@ -37,18 +29,15 @@ RESTART_INTERVAL = 0xDD
 EXIF_APPLICATION = 0xE1
 
 FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-HUFFMAN_PROGRESSIVE = 0xC2
-PROGRESSIVE_FRAMES = frozenset({HUFFMAN_PROGRESSIVE, 0xCA})
+PROGRESSIVE_FRAMES = frozenset({0xC2, 0xCA})
 LOSSLESS_FRAMES = frozenset({0xC3, 0xCB})
 HUFFMAN_FRAMES = frozenset({0xC0, 0xC1, 0xC2, 0xC3})
 ARITHMETIC_FRAMES = frozenset({0xC9, 0xCA, 0xCB})
 
 # Passes over entropy-coded data, restart markers and fill bytes.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")
-_BETWEEN_SCANS = frozenset({START_OF_SCAN, HUFFMAN_TABLES, RESTART_INTERVAL, END_OF_IMAGE[1]})
 
 _AC_SLOTS = 0x10
-_HIGHEST_BIT = 13
 _NOISE = bytes(step * 73 % 255 for step in range(1, 256))
 # A stream cut at the end of a restart interval reads on only after a restart marker.
 _FALSE_CONTINUATION = _NOISE + b"".join(bytes([0xFF, 0xD0 + n]) + _NOISE for n in range(8))
@@ -97,36 +86,8 @@ def has_every_scan(stream: bytes, parts: Sequence[Segment], frame: Segment) -> b
     return sum(map(len, finished.values())) >= BLOCK_SIZE * stream[frame.start + 5]
 
 
-def refines_in_order(stream: bytes, parts: Sequence[Segment], frame: Segment) -> bool:
-    """Whether a progressive file's scans go as the standard says, from the top bit to the last."""
-    unseen = 0xFF
-    names = stream[frame.start + 6 : frame.end : 3]
-    lowest_bits = {name: bytearray([unseen] * BLOCK_SIZE) for name in names}
-    first_scan = next(at for at, part in enumerate(parts) if part.marker == START_OF_SCAN)
-    for marker, start, end in parts[first_scan:]:
-        if marker not in _BETWEEN_SCANS:
-            return False
-        if marker == START_OF_SCAN:
-            first, last, approximation = struct.unpack_from("BBB", stream, end - 3)
-            (high, low), count = divmod(approximation, 16), last + 1 - first
-            if high not in (0, low + 1) or low > _HIGHEST_BIT or (first == 0 and last):
-                return False
-            for name in stream[start + 1 : end - 3 : 2]:
-                bits = lowest_bits.get(name, bytearray())
-                if count < 1 or bits.count(high or unseen, first, last + 1) != count:
-                    return False
-                bits[first : last + 1] = [low] * count
-    return len(lowest_bits) == len(names) and not any(map(any, lowest_bits.values()))
-
-
-def spare_bytes(
-    stream: bytes, parts: Sequence[Segment], frame: Segment, kept: Sequence[np.ndarray] = ()
-) -> int:
-    """What follows the last of some Huffman-coded scans. Refuses any that is cut or invalid.
-
-    `kept` is the walk's frames, MCUs and cells, if it is to keep coefficients.
-    """
-    kept = kept or (np.zeros(1, FRAME), np.zeros(4, np.int64), np.empty(BLOCK_SIZE, np.int16))
+def spare_bytes(stream: bytes, parts: Sequence[Segment], frame: Segment) -> int:
+    """What follows the last of some Huffman-coded scans. Refuses any that is cut or invalid."""
     layout = _Layout(stream, frame)
     scans = np.array(list(layout.scans(parts)), np.int64)
     intervals = int((-(-scans[:, walk.MCUS] // scans[:, walk.INTERVAL])).max())
@@ -139,7 +100,6 @@ def spare_bytes(
         np.empty(intervals + 1, np.int32),
         np.empty(walk.LOOKUP_WORDS, np.int16),
         np.zeros(layout.blocks if frame.marker in PROGRESSIVE_FRAMES else 0, np.int64),
-        *kept,
     )
     if spare == walk.TRUNCATED:
         raise image_file.truncated("JPEG")
@@ -173,18 +133,15 @@ class _Layout:
         side = 1 if frame.marker in LOSSLESS_FRAMES else BLOCK_SIDE
         mcu_width, mcu_height = (side * max(each) for each in zip(*factors, strict=True))
 
-        def grid(across: int, down: int) -> tuple[int, int]:
-            """The number of units, and those in a row."""
-            columns = -(-width * across // mcu_width)
-            return columns * -(-height * down // mcu_height), columns
+        def units(across: int, down: int) -> int:
+            return -(-width * across // mcu_width) * -(-height * down // mcu_height)
 
-        self._mcus, self.blocks = grid(1, 1), 0
-        self._components: dict[int, tuple[int, int, tuple[int, int], int]] = {}
-        """For each its number, its blocks in an MCU, its grid of blocks, and its first block."""
+        self._mcus, self.blocks = units(1, 1), 0
+        self._components: dict[int, tuple[int, int, int]] = {}
+        """For each its blocks in an MCU, all its blocks, and the number of its first block."""
         for name, (across, down) in zip(_numbered(entries[::3]), factors, strict=True):
-            blocks = grid(across, down)
-            self._components[name] = len(self._components), across * down, blocks, self.blocks
-            self.blocks += blocks[0]
+            self._components[name] = across * down, units(across, down), self.blocks
+            self.blocks += units(across, down)
 
     def scans(self, parts: Sequence[Segment]) -> Iterator[list[int]]:
         stream, interval = self._stream, 0
@@ -216,17 +173,16 @@ class _Layout:
         has_ac = kind not in (walk.FIRST_DC, walk.LATER_DC)
         fields: list[int] = []
         for name, slots in zip(_numbered(entries[::2]), entries[1::2], strict=True):
-            number, in_mcu, blocks, history = self._components[name]
-            fields += in_mcu if count > 1 else 1, number  # a lone component is not interleaved
+            in_mcu, blocks, history = self._components[name]
+            fields.append(in_mcu if count > 1 else 1)  # a lone component is not interleaved
             fields.append(tables[slots >> 4] if has_dc else walk.UNUSED)
             fields.append(tables[_AC_SLOTS | slots & 15] if has_ac else walk.UNUSED)
         is_listed = 1 <= count <= walk.MAX_COMPONENTS and len(entries) == 2 * count
         if not is_listed or sum(fields[:: walk.COMPONENT_FIELDS]) > MAX_BLOCKS_PER_MCU:
             raise ValueError
-        mcus, columns = self._mcus if count > 1 else blocks
+        mcus = self._mcus if count > 1 else blocks
         fields += [0] * walk.COMPONENT_FIELDS * (walk.MAX_COMPONENTS - count)
-        band = first, last, approximation & 0x0F
-        return [kind, *band, mcus, columns, interval or mcus, history, count, *fields]
+        return [kind, first, last, mcus, interval or mcus, history, count, *fields]
 
 
 def _numbered(identifiers: Sequence[int]) -> list[int]:
@@ -295,26 +251,6 @@ class JpegFile(ImageFile):
         else:
             end = max(len(content) - spare, image_file.length_before_zeros(content))
             self.content = content[:end].rstrip(b"\xff") + END_OF_IMAGE
-
-    def decode_window(self, color: ColorMode, window: Window, orientation: int) -> Raster | None:
-        if self._frame.marker != HUFFMAN_PROGRESSIVE:
-            return None
-        data, frames = np.frombuffer(bytearray(self.content), np.uint8), np.zeros(1, FRAME)
-        stored, mcus = np.array(window, np.int64), np.empty(4, np.int64)
-        cell_count, scratch_bytes = walk.lay_out(data, orientation, frames, stored, mcus)
-        parts = list(segments(self.content))
-        if not (cell_count and refines_in_order(self.content, parts, self._frame)):
-            return None
-        cells = np.zeros(cell_count, np.int16)
-        spare_bytes(self.content, parts, self._frame, (frames, mcus, cells))
-
-        top, left, bottom, right = stored.tolist()
-        channels = 1 if color is ColorMode.GRAY else self.header.channels
-        size, bgr = (bottom - top) * (right - left) * channels, color is ColorMode.BGR
-        out, scratch = np.empty(size + ROW_PADDING, np.uint8), np.empty(scratch_bytes, np.uint8)
-        walk.render(data, frames, stored, cells, channels, bgr, out, scratch)
-        samples = out[:size].reshape(bottom - top, right - left, channels)
-        return Raster(samples, "GRAY" if channels == 1 else "BGR" if bgr else "RGB", 255)
 
     def decode(self, color: ColorMode) -> Raster:
         if self._bits != 8:

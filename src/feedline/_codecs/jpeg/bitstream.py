@@ -17,6 +17,7 @@ from feedline._native.memory import (
 )
 
 MAX_SYMBOL_BITS = 28  # a code and its extra bits; two fit in one `peek`
+OPEN = -1
 
 _STRIDE = 32
 _FINAL_ZEROS = 2  # the zero bytes that the last MCU of a whole scan may end in by chance
@@ -28,6 +29,12 @@ _FIRST_RESTART, _RESTART_CYCLE = 0xD0, 8
 def peek(stream: Bytes, position: int) -> int:
     """At least 57 bits from a bit position, in the high end of the result."""
     return shift_left(read_big_endian(stream, position >> 3), position & 7)
+
+
+@inlined
+def few_bits(stream: Bytes, position: int, count: int) -> int:
+    """From 0 to 32 of them, as a number."""
+    return top_bits(peek(stream, position), 32) >> (32 - count)
 
 
 @inlined
@@ -44,14 +51,14 @@ def interval_count(frame: Frame) -> int:
 
 
 @routine
-def unstuff(data: Bytes, wanted: int, stream: Bytes, starts: Int32s) -> bool:
-    """Copy the scan, or at least `wanted` bytes of it. Returns whether a marker ended it.
+def unstuff(data: Bytes, wanted: int, stream: Bytes, starts: Int32s) -> int:
+    """Copy the scan, or at least `wanted` bytes of it. Returns where a marker ends it, or OPEN.
 
     `starts` gets the byte at which each interval begins, and then the end of the last.
     Intervals that are not reached are empty.
     """
     source = length = 0
-    intervals, is_closed = 1, False
+    intervals, marker = 1, OPEN
     starts[0] = 0
     while source < len(data) and length < wanted:
         if source + _STRIDE <= len(data):
@@ -80,11 +87,11 @@ def unstuff(data: Bytes, wanted: int, stream: Bytes, starts: Int32s) -> bool:
         elif follower == 0xFF:  # a fill byte
             source -= 1
         else:
-            is_closed = True
+            marker = source - 2
             break
     for interval in range(intervals, len(starts)):
         starts[interval] = length
-    return is_closed
+    return marker
 
 
 @inlined
@@ -124,7 +131,9 @@ def ends_soundly(
 # sign.
 
 LOOKUP_BITS = 11
-END_OF_BLOCK = 127  # as a run of zeros: longer than any block
+# As a run of zeros, longer than any block. A progressive file adds to it the number of bits that
+# count the empty blocks after this one.
+END_OF_BLOCK = 127
 INVALID = 255
 
 _NOT_IN_LOOKUP = 0
@@ -178,7 +187,7 @@ def meaning(symbol: int, is_ac: bool) -> tuple[int, int]:
     if size > _MAX_EXTRA_BITS:
         return INVALID, 0
     ends_block = is_ac and size == 0 and symbol != _SIXTEEN_ZEROS
-    return END_OF_BLOCK if ends_block else run, size
+    return END_OF_BLOCK + run if ends_block else run, size
 
 
 @inlined
@@ -188,7 +197,7 @@ def fill(array: Int32s, start: int, count: int, value: int) -> None:
 
 
 @routine
-def _build_table(definition: Bytes, is_ac: bool, table: Int32s) -> None:
+def build_table(definition: Bytes, is_ac: bool, table: Int32s) -> None:
     code = number = filled = 0
     for length in range(1, MAX_CODE_LENGTH + 1):
         table[_DISTANCES + length - 1] = _SYMBOLS + 2 * (number - code)
@@ -224,4 +233,4 @@ def build_tables(data: Bytes, frame: Frame, tables: Int32s) -> None:
     for slot in range(2 * TABLE_SLOTS):
         if used >> slot & 1:
             table = tables[slot * TABLE_WORDS : (slot + 1) * TABLE_WORDS]
-            _build_table(data[frame.huffman_at[slot] :], slot >= TABLE_SLOTS, table)
+            build_table(data[frame.huffman_at[slot] :], slot >= TABLE_SLOTS, table)

@@ -20,10 +20,10 @@ from feedline._native import vector
 from feedline._native.jit import Bytes, Int16s, Int32s, inlined, routine
 from feedline._native.memory import read, shift_left, write
 
-_FILE_BYTES_PER_CHECKPOINT = 420  # so that with its key an index is at most 2% of its file
+FILE_BYTES_PER_CHECKPOINT = 420  # so that with its key an index is at most 2% of its file
 _PREDICTOR_BITS = 11
 _PREDICTOR_BIAS = 1 << (_PREDICTOR_BITS - 1)
-_POSITION_BITS = 31
+POSITION_BITS = 31
 
 LANES = 4
 IDLE = -1
@@ -48,7 +48,7 @@ Lane = Any  # one record of that type
 @inlined
 def spacing(frame: Frame, file_bytes: int) -> tuple[int, int]:
     """The MCUs from one checkpoint to the next, and the checkpoints in a row."""
-    affordable = max(file_bytes // (_FILE_BYTES_PER_CHECKPOINT * frame.mcu_rows), 1)
+    affordable = max(file_bytes // (FILE_BYTES_PER_CHECKPOINT * frame.mcu_rows), 1)
     interval = -(-frame.mcu_columns // affordable)
     return interval, -(-frame.mcu_columns // interval)
 
@@ -61,18 +61,18 @@ def predictor_fits(predictor: int) -> bool:
 @inlined
 def with_predictor(checkpoint: int, component: int, predictor: int) -> int:
     return checkpoint | (predictor + _PREDICTOR_BIAS) << (
-        _POSITION_BITS + component * _PREDICTOR_BITS
+        POSITION_BITS + component * _PREDICTOR_BITS
     )
 
 
 @inlined
 def position_of(checkpoint: int) -> int:
-    return checkpoint & ((1 << _POSITION_BITS) - 1)
+    return checkpoint & ((1 << POSITION_BITS) - 1)
 
 
 @inlined
 def predictor_of(checkpoint: int, component: int) -> int:
-    biased = checkpoint >> (_POSITION_BITS + component * _PREDICTOR_BITS)
+    biased = checkpoint >> (POSITION_BITS + component * _PREDICTOR_BITS)
     return (biased & ((1 << _PREDICTOR_BITS) - 1)) - _PREDICTOR_BIAS
 
 

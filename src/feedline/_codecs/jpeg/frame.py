@@ -1,10 +1,12 @@
 """What a file's headers say, as one record. Every length and index in them is checked here."""
 
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 
-from feedline._native.jit import ArrayOf, Bytes, inlined, routine
+from feedline._codecs.native.picture import UPRIGHT, read_integer, read_orientation
+from feedline._native.jit import Bytes, inlined, routine, viewing
+from feedline._native.memory import address_of, array_at, stack_words
 
 BLOCK_SIDE = 8
 BLOCK_SIZE = 64
@@ -15,12 +17,14 @@ ABSENT = -1
 
 FRAME = np.dtype(
     [
-        ("supported", np.int64),
+        ("is_progressive", np.int64),
         ("height", np.int64),
         ("width", np.int64),
         ("orientation", np.int64),
         ("components", np.int64),
+        ("identifiers", np.int64),  # a byte for each component, the last one lowest
         ("restart_interval", np.int64),  # in MCUs, the units of interleaved blocks; 0 for none
+        ("scan_marker", np.int64),  # of the first scan
         ("scan_start", np.int64),
         ("mcu_rows", np.int64),
         ("mcu_columns", np.int64),
@@ -39,24 +43,14 @@ FRAME = np.dtype(
 )
 
 Frame = Any  # one record of that type
-Frames = Annotated[np.ndarray, ArrayOf(FRAME)]
-
-
-UPRIGHT = 1
-UNUSUAL = 0  # for the library decoder to judge
-
-_LITTLE_ENDIAN, _BIG_ENDIAN = 0x49492A00, 0x4D4D002A
-_ORIENTATION_TAG = 274
-_SHORT_TYPE = 3
-_HEADER_BYTES = 8
-_ENTRY_BYTES = 12
+_FRAME_WORDS = FRAME.itemsize // 8
 
 MAX_CODE_LENGTH = 16
 MAX_FILE_BYTES = 1 << 28  # a bit position must fit the index's 31 bits
 
 _START_OF_IMAGE = 0xFFD8
-_BASELINE, _EXTENDED, _PROGRESSIVE, _HUFFMAN_TABLES = 0xC0, 0xC1, 0xC2, 0xC4
-_START_OF_SCAN, _QUANTIZERS, _RESTART_INTERVAL = 0xDA, 0xDB, 0xDD
+_BASELINE, _EXTENDED, _PROGRESSIVE, HUFFMAN_TABLES = 0xC0, 0xC1, 0xC2, 0xC4
+START_OF_SCAN, _QUANTIZERS, RESTART_INTERVAL = 0xDA, 0xDB, 0xDD
 _APP0, _APP1, _APP14, _APP15, _COMMENT = 0xE0, 0xE1, 0xEE, 0xEF, 0xFE
 
 _JFIF, _EXIF, _ADOBE = (int.from_bytes(name, "big") for name in (b"JFIF\0", b"Exif\0\0", b"Adobe"))
@@ -68,40 +62,9 @@ _NARROWEST_SMOOTHED = 5  # libjpeg upsamples narrower images by repetition
 _LEAST_BITS_PER_BLOCK = 2
 
 
-@inlined
-def read_integer(data: Bytes, start: int, length: int, big_endian: bool) -> int:
-    value = 0
-    for place in range(length):
-        value = value << 8 | data[start + (place if big_endian else length - 1 - place)]
-    return value
-
-
-@routine
-def read_orientation(tiff: Bytes) -> int:
-    """From the TIFF structure that follows the EXIF signature. Damage means upright."""
-    if len(tiff) < _HEADER_BYTES:
-        return UPRIGHT
-    signature = read_integer(tiff, 0, 4, True)
-    if signature != _LITTLE_ENDIAN and signature != _BIG_ENDIAN:
-        return UNUSUAL
-    big = signature == _BIG_ENDIAN
-    first_entry = read_integer(tiff, 4, 4, big) + 2
-    if first_entry > len(tiff):
-        return UPRIGHT
-    end = first_entry + read_integer(tiff, first_entry - 2, 2, big) * _ENTRY_BYTES
-    if end > len(tiff):
-        return UPRIGHT
-    orientation = UPRIGHT
-    for entry in range(first_entry, end, _ENTRY_BYTES):
-        if read_integer(tiff, entry, 2, big) == _ORIENTATION_TAG:
-            kind, count = (
-                read_integer(tiff, entry + 2, 2, big),
-                read_integer(tiff, entry + 4, 4, big),
-            )
-            if kind != _SHORT_TYPE or count != 1:
-                return UNUSUAL
-            orientation = read_integer(tiff, entry + 8, 2, big)
-    return orientation if 1 <= orientation <= 8 else UPRIGHT
+@viewing
+def frame_on_stack() -> Frame:
+    return array_at(address_of(stack_words(_FRAME_WORDS)), 1, FRAME)[0]
 
 
 @inlined
@@ -121,7 +84,7 @@ def _read_quantizers(data: Bytes, start: int, end: int, frame: Frame) -> bool:
 
 
 @routine
-def _read_huffman_tables(data: Bytes, start: int, end: int, frame: Frame) -> bool:
+def read_huffman_tables(data: Bytes, start: int, end: int, frame: Frame) -> bool:
     while start + MAX_CODE_LENGTH < end:
         is_ac, slot = data[start] >> 4, data[start] & 15
         symbols = codes = 0
@@ -204,12 +167,11 @@ def _lay_out_mcus(frame: Frame, scan_bytes: int) -> bool:
 
 
 @routine
-def read_frame(data: Bytes, frame: Frame, progressive: bool) -> bool:
-    """Fill in the frame. Returns whether the file is a regular one of the kind asked for.
+def read_frame(data: Bytes, frame: Frame) -> bool:
+    """Fill in the frame. Returns whether the region decoder takes such a file.
 
     The scan headers of a progressive file are left to the caller.
     """
-    kinds = (_PROGRESSIVE, _PROGRESSIVE) if progressive else (_BASELINE, _EXTENDED)
     if not 4 <= len(data) < MAX_FILE_BYTES or _number(data, 0, 2) != _START_OF_IMAGE:
         return False
     for slot in range(2 * TABLE_SLOTS):
@@ -227,11 +189,11 @@ def read_frame(data: Bytes, frame: Frame, progressive: bool) -> bool:
         if not start <= position <= len(data):
             return False
         segment = data[start:position]
-        if marker == _START_OF_SCAN:
-            frame.scan_start = position
+        if marker == START_OF_SCAN:
+            frame.scan_marker, frame.scan_start = start - 4, position
             if identifiers == ABSENT:
                 return False
-            if not (progressive or _read_scan_header(segment, identifiers, frame)):
+            if not (frame.is_progressive or _read_scan_header(segment, identifiers, frame)):
                 return False
             says_rgb = (
                 identifiers == _RGB_IDS if adobe_transform == ABSENT else adobe_transform == 0
@@ -240,28 +202,21 @@ def read_frame(data: Bytes, frame: Frame, progressive: bool) -> bool:
             return not is_rgb and _lay_out_mcus(frame, len(data) - position)
         if marker == _QUANTIZERS:
             sound = _read_quantizers(data, start, position, frame)
-        elif marker == _HUFFMAN_TABLES:
-            sound = _read_huffman_tables(data, start, position, frame)
-        elif marker in kinds and identifiers == ABSENT:
-            identifiers = _read_components(segment, frame)
-            sound = identifiers != ABSENT
-        elif marker == _RESTART_INTERVAL and len(segment) == 2:
+        elif marker == HUFFMAN_TABLES:
+            sound = read_huffman_tables(data, start, position, frame)
+        elif marker in (_BASELINE, _EXTENDED, _PROGRESSIVE) and identifiers == ABSENT:
+            identifiers = frame.identifiers = _read_components(segment, frame)
+            frame.is_progressive, sound = marker == _PROGRESSIVE, identifiers != ABSENT
+        elif marker == RESTART_INTERVAL and len(segment) == 2:
             frame.restart_interval = _number(segment, 0, 2)
         elif marker == _APP0 and len(segment) >= _JFIF_BYTES:
             has_jfif |= _number(segment, 0, 5) == _JFIF
         elif marker == _APP1 and len(segment) >= 6:
             if _number(segment, 0, 6) == _EXIF and not has_exif:
                 has_exif, frame.orientation = True, read_orientation(segment[6:])
-                sound = frame.orientation != UNUSUAL
         elif marker == _APP14 and len(segment) >= _ADOBE_BYTES:
             if _number(segment, 0, 5) == _ADOBE:
                 adobe_transform = segment[_ADOBE_BYTES - 1]
         else:
             sound = _APP0 <= marker <= _APP15 or marker == _COMMENT
     return False
-
-
-@inlined
-def read_headers(data: Bytes, frame: Frame) -> bool:
-    """Fill in the frame. Returns whether the region decoder takes the file."""
-    return read_frame(data, frame, False)

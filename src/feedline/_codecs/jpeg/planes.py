@@ -1,4 +1,4 @@
-"""From the components' planes to upright, interleaved pixels, with libjpeg's roundings.
+"""From rows of blocks to planes, and from those to interleaved pixels, with libjpeg's roundings.
 
 Upsampling and colour conversion work in whole vectors, so rows need `ROW_PADDING` bytes after them.
 """
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline._codecs.jpeg.frame import BLOCK_SIDE, Frame
+from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS, Frame
 from feedline._codecs.jpeg.idct import (
     BLOCKS_AT_ONCE,
     BLUE_CB,
@@ -20,21 +20,22 @@ from feedline._codecs.jpeg.idct import (
     ROUNDING_ACROSS,
     ROUNDING_BOTH_WAYS,
     ROUNDING_DOWN,
+    invert_blocks,
 )
+from feedline._codecs.native.picture import ROW_PADDING, Box
 from feedline._native import vector
 from feedline._native.jit import Bytes, Int16s, inlined, routine, viewing
 from feedline._native.memory import ALIGNMENT, carve, copy_bytes, read, write
 from feedline._native.vector import Vector
 
-ROW_PADDING = 192
+QUANTIZER_BYTES = 2 * MAX_COMPONENTS * BLOCK_SIZE
 
 _SAMPLES = 32  # in a vector of 16-bit sums
+_HALF_BLOCK = BLOCK_SIZE // 2
 _PIXELS = 16  # in a vector of 32-bit products
 
 _drop_fourth = vector.shuffler(lambda lanes: [i for i in range(lanes) if i % 4 < 3])
 _triple = vector.shuffler(lambda lanes: [i // 3 for i in range(3 * lanes)])
-
-_TILE = 64  # rows and columns that are turned together, so that both sides stay in cache
 
 
 @inlined
@@ -102,13 +103,6 @@ def repeat_grey(luma: Bytes, count: int, out: Bytes) -> None:
         vector.store(out, 3 * x, _triple(levels, levels))
 
 
-class Box(NamedTuple):
-    top: int
-    left: int
-    bottom: int
-    right: int
-
-
 class Plane(NamedTuple):
     """One component's share of a region."""
 
@@ -120,6 +114,21 @@ class Plane(NamedTuple):
     end: int
 
 
+Planes = tuple[Plane, Plane, Plane]
+
+
+class Target(NamedTuple):
+    """What takes the rows of MCUs under a region."""
+
+    planes: Planes
+    mcus: Box
+    components: int
+    quantizers: Int16s
+    buffer: Bytes
+    keeps_coefficients: bool
+    """The buffer then gets the planes' blocks as they are, plane after plane and row after row."""
+
+
 @inlined
 def _needed(first: int, end: int, extent: int, is_halved: bool) -> tuple[int, int]:
     """Upsampling reads a neighbour on either side."""
@@ -129,7 +138,7 @@ def _needed(first: int, end: int, extent: int, is_halved: bool) -> tuple[int, in
 
 
 @routine
-def plane_for(frame: Frame, component: int, region: Box, offset: int) -> Plane:
+def _plane_for(frame: Frame, component: int, region: Box, offset: int) -> Plane:
     is_short = frame.down[component] < frame.down[0]
     is_narrow = frame.across[component] < frame.across[0]
     top, bottom = _needed(region.top, region.bottom, frame.height, is_short)
@@ -138,6 +147,57 @@ def plane_for(frame: Frame, component: int, region: Box, offset: int) -> Plane:
     stride = -((blocks.left - blocks.right) // BLOCKS_AT_ONCE) * BLOCKS_AT_ONCE * BLOCK_SIDE
     end = offset + (blocks.bottom - blocks.top) * BLOCK_SIDE * stride + ROW_PADDING
     return Plane(Box(top, left, bottom, right), blocks, stride, offset, end)
+
+
+@inlined
+def planes_under(frame: Frame, region: Box) -> Planes:
+    luma = _plane_for(frame, 0, region, 0)
+    if frame.components == 1:
+        return luma, luma, luma
+    cb = _plane_for(frame, 1, region, luma.end)
+    return luma, cb, _plane_for(frame, 2, region, cb.end)
+
+
+@inlined
+def mcus_under(frame: Frame, planes: Planes) -> Box:
+    """Chroma's blocks reach at least as far as luma's."""
+    last = frame.components - 1
+    blocks, across, down = planes[last].blocks, frame.across[last], frame.down[last]
+    bottom, right = -(-blocks.bottom // down), -(-blocks.right // across)
+    return Box(blocks.top // down, blocks.left // across, bottom, right)
+
+
+@inlined
+def _copy_blocks(cells: Int16s, first: int, count: int, across: int, step: int, out: Bytes) -> None:
+    """As `invert_blocks` finds them. They go past the caches, as only a GPU will read them."""
+    for block in range(first, first + count):
+        start = (block >> (across - 1)) * step + (block & (across - 1)) * BLOCK_SIZE
+        for half in (0, _HALF_BLOCK):
+            place = 2 * ((block - first) * BLOCK_SIZE + half)
+            vector.stream(out, place, vector.load(cells, start + half, _HALF_BLOCK))
+
+
+@routine
+def take_row(frame: Frame, cells: Int16s, row: int, first_column: int, target: Target) -> None:
+    """The cells are a row of MCUs from that column on."""
+    step, blocks_before = frame.blocks_per_mcu * BLOCK_SIZE, 0
+    for component in range(target.components):
+        plane = target.planes[component]
+        across, down = frame.across[component], frame.down[component]
+        top, left, bottom, right = plane.blocks
+        first, count = left - first_column * across, right - left
+        for line in range(max(row * down, top), min((row + 1) * down, bottom)):
+            own = cells[
+                (frame.first_block[component] + (line - row * down) * across) * BLOCK_SIZE :
+            ]
+            if target.keeps_coefficients:
+                start = 2 * (blocks_before + (line - top) * count) * BLOCK_SIZE
+                _copy_blocks(own, first, count, across, step, target.buffer[start:])
+            else:
+                start = plane.offset + (line - top) * BLOCK_SIDE * plane.stride
+                steps, out = target.quantizers[component * BLOCK_SIZE :], target.buffer[: plane.end]
+                invert_blocks(own, steps, first, count, across, step, out[start:], plane.stride)
+        blocks_before += (bottom - top) * count
 
 
 @viewing
@@ -174,7 +234,7 @@ def assembly_bytes(width: int) -> int:
 def assemble(
     frame: Frame,
     buffer: Bytes,
-    planes: tuple[Plane, Plane, Plane],
+    planes: Planes,
     region: Box,
     channels: int,
     bgr: bool,
@@ -195,51 +255,3 @@ def assemble(
             cb = _chroma_row(frame, buffer, planes[1], region, y, sums, cb_row)
             cr = _chroma_row(frame, buffer, planes[2], region, y, sums, cr_row)
             convert_row(luma, cb, cr, width, bgr, pixels)
-
-
-@inlined
-def swaps_axes(orientation: int) -> bool:
-    return orientation >= 5
-
-
-@inlined
-def _reverses_rows(orientation: int) -> bool:
-    return orientation in (3, 4, 6, 7)
-
-
-@inlined
-def _reverses_columns(orientation: int) -> bool:
-    return orientation in (2, 3, 7, 8)
-
-
-@inlined
-def stored_region(frame: Frame, window: Box) -> Box:
-    top, left, bottom, right = window
-    if swaps_axes(frame.orientation):
-        top, left, bottom, right = left, top, right, bottom
-    if _reverses_rows(frame.orientation):
-        top, bottom = frame.height - bottom, frame.height - top
-    if _reverses_columns(frame.orientation):
-        left, right = frame.width - right, frame.width - left
-    return Box(top, left, bottom, right)
-
-
-@routine
-def turn_upright(stored: Bytes, region: Box, orientation: int, channels: int, out: Bytes) -> None:
-    height, width = region.bottom - region.top, region.right - region.left
-    origin, down, across = 0, width * channels, channels
-    if _reverses_rows(orientation):
-        origin, down = origin + (height - 1) * down, -down
-    if _reverses_columns(orientation):
-        origin, across = origin + (width - 1) * across, -across
-    if swaps_axes(orientation):
-        height, width, down, across = width, height, across, down
-    for top in range(0, height, _TILE):
-        for left in range(0, width, _TILE):
-            for y in range(top, min(top + _TILE, height)):
-                for x in range(left, min(left + _TILE, width)):
-                    source, target = origin + y * down + x * across, (y * width + x) * channels
-                    if channels == 1:
-                        write(out, target, read(stored, source))
-                    else:
-                        vector.store(out, target, vector.load(stored, source, 3))

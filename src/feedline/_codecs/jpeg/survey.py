@@ -52,7 +52,7 @@ def span(skip: int) -> int:
 
 @inlined
 def _skip_of(bit_count: int, run: int) -> int:
-    if run == bitstream.END_OF_BLOCK:
+    if bitstream.END_OF_BLOCK <= run < bitstream.INVALID:
         return bit_count + _ONE_COEFFICIENT + _ENDS_BLOCK
     return bit_count + (run + 1) * _ONE_COEFFICIENT
 

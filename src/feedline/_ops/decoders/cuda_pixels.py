@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS, Frame, Frames
+from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS
 from feedline._codecs.jpeg.idct import (
     BLUE_CB,
     COLOR_BITS,
@@ -26,115 +26,44 @@ from feedline._codecs.jpeg.idct import (
     SLOPE,
     zigzag_places,
 )
-from feedline._codecs.jpeg.planes import Box, stored_region
-from feedline._codecs.jpeg.region import planes_under
 from feedline._devices.dialect import cuda, device_kernel, device_routine
-from feedline._native.jit import Float64Cube, Int64s, Int64Table, inlined, kernel, routine
-from feedline._ops.decoders.image import box_of
-from feedline._ops.geometry.plan import SIZE
-
-# Where the coefficients, planes and pixels of a batch lie, as tables that every stage reads.
-#
-# Each sample has a slot in the buffer that crosses to the GPU. It holds the blocks under the
-# window, plane after plane and row after row, each as 64 quantized 16-bit coefficients in the
-# file's order. A block's place follows from the headers alone, so segments of a scan can be decoded
-# into their places independently. The slot of a file that a library decoded holds its pixels
-# instead.
-#
-# Blocks are interleaved in tiles, a 64-bit word at a time, so that a warp with a block for each
-# thread reads adjacent words.
+from feedline._ops.decoders.staging import (
+    BLOCK_COLUMNS,
+    BLOCKS,
+    CHANNELS,
+    COMPONENTS,
+    CORNER_AT,
+    FIRST_BLOCK,
+    FIRST_X,
+    FIRST_Y,
+    IS_NARROW,
+    IS_SHORT,
+    LAST_COLUMN,
+    LAST_ROW,
+    LEFT,
+    OUTPUT_AT,
+    PIXELS,
+    PLANES_AT,
+    SLOT,
+    TOP,
+    WIDTH,
+    X_PER_COLUMN,
+    X_PER_ROW,
+    Y_PER_COLUMN,
+    Y_PER_ROW,
+)
 
 WORD = np.dtype(np.int64)
 WORD_BYTES = WORD.itemsize
 CELL_BITS = 16
 WORD_CELLS = 8 * WORD_BYTES // CELL_BITS
 BLOCK_WORDS = BLOCK_SIZE // WORD_CELLS
-TILE_BLOCKS = 32  # a warp
-TILE_WORDS = TILE_BLOCKS * BLOCK_WORDS
-SLOT_ALIGNMENT = TILE_BLOCKS * WORD_BYTES
-
-# The table of images has a row for each sample.
-IMAGE_FIELDS = 16
-SLOT, PLANES_AT, OUTPUT_AT = range(3)  # byte offsets
-PIXELS, WIDTH, CHANNELS = range(3, 6)  # of the window
-COMPONENTS, BLOCKS = range(6, 8)  # in the slot; none if it holds pixels
-IS_SHORT, IS_NARROW = range(8, 10)  # chroma, against luma
-# The stored place of the window's first pixel, and how it moves along the window's axes.
-FIRST_Y, FIRST_X, Y_PER_ROW, X_PER_ROW, Y_PER_COLUMN, X_PER_COLUMN = range(10, IMAGE_FIELDS)
-
-# The table of planes has a row for each component of each sample.
-PLANE_FIELDS = 7
-FIRST_BLOCK, BLOCK_COLUMNS = range(2)
-CORNER_AT = 2  # the byte at which the whole image's plane would begin
-TOP, LEFT, LAST_ROW, LAST_COLUMN = range(3, PLANE_FIELDS)  # the samples that the window needs
 
 _IN_ROW_ORDER = np.argsort(zigzag_places()).astype(np.uint8)  # for each place in the file's order
 _LEVEL_BITS = 8
 _MAX_LEVEL = (1 << _LEVEL_BITS) - 1
 
 _NEAR_WEIGHT, _WEIGHT_BITS = 3, 2  # the nearer of two samples counts for three quarters
-
-
-@inlined
-def _rounded_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
-
-
-@routine
-def _describe_orientation(frame: Frame, top: int, left: int, image: Int64s) -> None:
-    first = stored_region(frame, Box(top, left, top + 1, left + 1))
-    below = stored_region(frame, Box(top + 1, left, top + 2, left + 1))
-    beside = stored_region(frame, Box(top, left + 1, top + 1, left + 2))
-    image[FIRST_Y], image[FIRST_X] = first.top, first.left
-    image[Y_PER_ROW], image[X_PER_ROW] = below.top - first.top, below.left - first.left
-    image[Y_PER_COLUMN], image[X_PER_COLUMN] = beside.top - first.top, beside.left - first.left
-
-
-@routine
-def _describe_planes(frame: Frame, window: Box, image: Int64s, planes: Int64Table) -> None:
-    image[COMPONENTS] = min(frame.components, image[CHANNELS])
-    last = frame.components - 1
-    image[IS_SHORT] = frame.down[last] < frame.down[0]
-    image[IS_NARROW] = frame.across[last] < frame.across[0]
-    under = planes_under(frame, stored_region(frame, window))
-    for component in range(image[COMPONENTS]):
-        plane, samples, blocks = (
-            planes[component],
-            under[component].samples,
-            under[component].blocks,
-        )
-        columns = blocks.right - blocks.left
-        plane[FIRST_BLOCK], plane[BLOCK_COLUMNS] = image[BLOCKS], columns
-        start = image[PLANES_AT] + image[BLOCKS] * BLOCK_SIZE
-        plane[CORNER_AT] = start - blocks.top * columns * BLOCK_SIZE - blocks.left * BLOCK_SIDE
-        plane[TOP], plane[LEFT] = samples.top, samples.left
-        plane[LAST_ROW], plane[LAST_COLUMN] = samples.bottom - 1, samples.right - 1
-        image[BLOCKS] += (blocks.bottom - blocks.top) * columns
-
-
-@kernel()
-def lay_out(
-    frames: Frames, windows: Float64Cube, images: Int64Table, planes: Int64Table
-) -> tuple[int, int]:
-    """Fill in tables of zeros. Returns the bytes of all slots, and of all planes."""
-    slot_bytes = plane_bytes = output_bytes = 0
-    for sample in range(len(frames)):
-        frame, image, window = frames[sample], images[sample], box_of(windows[sample])
-        image[SLOT], image[PLANES_AT], image[OUTPUT_AT] = slot_bytes, plane_bytes, output_bytes
-        image[WIDTH], image[CHANNELS] = window.right - window.left, int(windows[sample, 2, SIZE])
-        image[PIXELS] = (window.bottom - window.top) * image[WIDTH]
-        if image[CHANNELS] not in (1, 3):  # borrowed bytes have changed since they were planned
-            frame.supported = False
-        if frame.supported and image[PIXELS]:
-            _describe_orientation(frame, window.top, window.left, image)
-            _describe_planes(frame, window, image, planes[sample * MAX_COMPONENTS :])
-        pixel_bytes = image[PIXELS] * image[CHANNELS]
-        block_bytes = _rounded_up(image[BLOCKS], TILE_BLOCKS) * BLOCK_WORDS * WORD_BYTES
-        # A file may yet prove irregular, and then its slot must hold its pixels.
-        slot_bytes += _rounded_up(max(block_bytes, pixel_bytes), SLOT_ALIGNMENT)
-        plane_bytes += image[BLOCKS] * BLOCK_SIZE
-        output_bytes += pixel_bytes
-    return slot_bytes, plane_bytes
 
 
 # The accurate integer inverse DCT, a block for each thread.
@@ -156,14 +85,14 @@ def row_and_column(item: Any, width: Any) -> Any:
 
 
 @device_routine
-def _dequantize(slots: Any, first_word: int, quantizers: Any, first_step: int, cells: Any) -> None:
+def _dequantize(slots: Any, block: int, quantizer: int, cells: Any) -> None:
+    """From the words at which the two begin."""
     for word in range(BLOCK_WORDS):
-        four_cells = slots[first_word + word * TILE_BLOCKS]
+        four_cells, four_steps = slots[block + word], slots[quantizer + word]
         for cell in range(WORD_CELLS):
-            place = word * WORD_CELLS + cell
             coefficient = np.int32(np.int16(four_cells >> (cell * CELL_BITS)))
-            step = np.int32(quantizers[first_step + place])
-            cells[_IN_ROW_ORDER[place]] = np.int16(coefficient * step)
+            step = np.int32(np.int16(four_steps >> (cell * CELL_BITS)))
+            cells[_IN_ROW_ORDER[word * WORD_CELLS + cell]] = np.int16(coefficient * step)
 
 
 @device_routine
@@ -201,7 +130,7 @@ def _store(cells: Any, level_words: Any, first_word: int, stride: int) -> None:
 
 
 @device_kernel
-def invert_blocks(images: Any, planes: Any, quantizers: Any, slots: Any, level_words: Any) -> None:
+def invert_blocks(images: Any, planes: Any, slots: Any, level_words: Any) -> None:
     first_block, first_sample = cuda.grid(2)
     block_stride, sample_stride = cuda.gridsize(2)
     cells = cuda.local.array(BLOCK_SIZE, np.int32)
@@ -212,8 +141,9 @@ def invert_blocks(images: Any, planes: Any, quantizers: Any, slots: Any, level_w
             for chroma in range(luma + 1, luma + image[COMPONENTS]):
                 if block >= planes[chroma, FIRST_BLOCK]:
                     plane = chroma
-            tile = image[SLOT] // WORD_BYTES + block // TILE_BLOCKS * TILE_WORDS
-            _dequantize(slots, tile + block % TILE_BLOCKS, quantizers, plane * BLOCK_SIZE, cells)
+            slot = image[SLOT] // WORD_BYTES
+            own = slot + (MAX_COMPONENTS + block) * BLOCK_WORDS
+            _dequantize(slots, own, slot + (plane - luma) * BLOCK_WORDS, cells)
             for x in range(BLOCK_SIDE):
                 _transform(cells, x, BLOCK_SIDE, 0, FIRST_SHIFT)
             for y in range(BLOCK_SIDE):
@@ -289,7 +219,7 @@ def make_pixels(
     for sample in range(first_sample, len(images), sample_stride):
         image, first_plane = images[sample], sample * MAX_COMPONENTS
         channels, output_at = image[CHANNELS], image[OUTPUT_AT]
-        if image[COMPONENTS] == 0:  # a library has made the pixels
+        if image[COMPONENTS] == 0:  # the CPU has made the pixels
             for byte in range(first_pixel, image[PIXELS] * channels, pixel_stride):
                 output[output_at + byte] = slot_bytes[image[SLOT] + byte]
             continue

@@ -1,13 +1,16 @@
 """The image decoders. Each decodes the whole image, until a pass narrows that to what is used."""
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from feedline._codecs import images
-from feedline._codecs.jpeg import region
-from feedline._codecs.jpeg.frame import FRAME, UPRIGHT, Frame, Frames, read_headers
-from feedline._codecs.jpeg.planes import Box, swaps_axes
+from feedline._codecs.native import picture
+from feedline._codecs.native import windows as codec
+from feedline._codecs.native.picture import DONE, PICTURE, Box, Pictures
+from feedline._codecs.native.windows import CODECS
 from feedline._ir.errors import PipelineError, SampleError
 from feedline._ir.graph import Node, Value
 from feedline._ir.shape import DimensionLike, PartialShape
@@ -22,7 +25,7 @@ from feedline._native.jit import (
     inlined,
     kernel,
 )
-from feedline._native.memory import address_of, array_at, zeroed
+from feedline._native.memory import address_of, array_at
 from feedline._ops.base import Operator, Sample, SampleOperator, Stage
 from feedline._ops.context import Context
 from feedline._ops.decoders import bytes_of, require_bytes
@@ -49,7 +52,7 @@ _CHANNEL_COUNTS = {ImageType.GRAY: 1, ImageType.ANY_DATA: _AS_STORED}
 _CHANNELS = {ImageType.GRAY: "1", ImageType.ANY_DATA: "1.."}
 
 _DECODER_HINTS = """
-    affine cache_batch_copy cache_debug cache_size cache_threshold cache_type
+    affine cache_batch_copy cache_debug cache_threshold cache_type
     device_memory_padding device_memory_padding_jpeg2k host_memory_padding
     host_memory_padding_jpeg2k hw_decoder_load hybrid_huffman_threshold jpeg_fancy_upsampling
     memory_stats preallocate_height_hint preallocate_width_hint split_stages use_chunk_allocator
@@ -76,6 +79,28 @@ def located(files: Batch) -> tuple[np.ndarray, np.ndarray]:
     return addresses_of(files.samples), sizes
 
 
+def _with_codecs(count: int, read: Callable[[np.ndarray], int]) -> tuple[np.ndarray, list[int]]:
+    """The pictures that a kernel fills in, and those that it counts as declined."""
+    if not read(pictures := np.empty(count, PICTURE)):
+        return pictures, []
+    recording.give_up()
+    if len(missing := pictures["codec"][pictures["outcome"] == picture.NOT_LOADED]):
+        codec.load_codecs(missing)
+        read(pictures)
+    return pictures, declined_in(pictures)
+
+
+def read_native_headers(files: Batch, channels: int, upright: bool) -> tuple[np.ndarray, list[int]]:
+    """A plan that keeps each whole image, but for the files that are listed as declined."""
+    plans = np.empty((len(files), 3, plan.FIELD_COUNT))
+    arguments = (*located(files), CODECS, channels, upright, plans)
+    return plans, _with_codecs(len(files), lambda pictures: read_shapes(pictures, *arguments))[1]
+
+
+def declined_in(pictures: np.ndarray) -> list[int]:
+    return np.flatnonzero(pictures["outcome"] != DONE).tolist()
+
+
 class ColorArguments(Operator):
     output_type: ImageType = argument(ImageType.RGB, "The colour space. Alpha is dropped.")
     adjust_orientation: bool = argument(True, "Turn the image upright as its EXIF data says.")
@@ -96,8 +121,18 @@ class DecodeArguments(ColorArguments):
         return [0] if self.palette_indices else []
 
     @property
-    def suits_jpeg_kernels(self) -> bool:
-        return not (self.palette_indices or self.output_type is ImageType.YCbCr)
+    def native_form(self) -> int | None:
+        """None if only the libraries give such images."""
+        if self.dtype is not DataType.UINT8 or self.color_space is ImageType.YCbCr:
+            return None
+        is_bgr = self.output_type is ImageType.BGR
+        return (
+            picture.INDICES
+            if self.palette_indices
+            else picture.BLUE_FIRST
+            if is_bgr
+            else picture.PLAIN
+        )
 
     def decoded_type(self, file: TensorType, sides: str = "1..") -> TensorType:
         require_bytes(file)
@@ -134,7 +169,7 @@ class ImageHeader(ColorArguments, SampleOperator):
 
 
 class _HeaderStep(Step):
-    """A kernel reads the headers of JPEG files, and the libraries all others."""
+    """The native codecs read what headers they can, and the libraries all others."""
 
     method, replays = "kernel", True
 
@@ -144,11 +179,9 @@ class _HeaderStep(Step):
 
     def run(self, context: Context, operands: Sequence[Batch]) -> Sequence[Batch]:
         (files,) = operands
-        frames, plans = np.empty(len(files), FRAME), np.empty((len(files), 3, plan.FIELD_COUNT))
-        if not read_shapes(*located(files), *self._options, frames, plans):
+        (plans, declined), shapes = read_native_headers(files, *self._options), []
+        if not declined:
             return [Batch(plans)]
-        recording.give_up()
-        declined, shapes = unsupported(frames), []
         for index in declined:
             try:
                 shapes.append(self._header.shape_in(files.at(index)))
@@ -173,45 +206,61 @@ class DecodeWindow(DecodeArguments, SampleOperator):
         return self.decoded_type(file, sides="?")
 
     def run(self, file: Sample, window: Sample) -> Sample:
-        top, left, _ = map(int, window.array[:, plan.ORIGIN].tolist())
-        height, width, _ = shape = plan.shape_of(window.array)
-        color = _COLOR_MODES[self.output_type]
-        pixels = images.decode_image(
-            bytes_of(file),
-            color=images.ColorMode.INDICES if self.palette_indices else color,
-            dtype=self.dtype.numpy,
+        top, left, _ = map(int, window.array[:, ORIGIN].tolist())
+        height, width, channels = shape = plan.shape_of(window.array)
+        content, resources, dtype = bytes_of(file), self.context.resources, self.dtype.numpy
+        color = images.ColorMode.INDICES if self.palette_indices else _COLOR_MODES[self.output_type]
+        decode = functools.partial(
+            images.decode_image,
+            content,
+            color=color,
+            dtype=dtype,
             adjust_orientation=self.adjust_orientation,
-            region=(top, left, top + height, left + width),
-            max_pixels=self.context.resources.max_image_pixels,
+            max_pixels=resources.max_image_pixels,
         )
+        whole, sides = None, map(int, window.array[:2, HIGH].tolist())
+        with suppress(images.ImageError):  # what is wrong may lie outside the window
+            form = f"{color.name} {self.adjust_orientation}"
+            whole = resources.cache.through(content, form, (*sides, channels), dtype, decode)
+        if whole is None:
+            pixels = decode(region=(top, left, top + height, left + width))
+        else:
+            pixels = whole[top : top + height, left : left + width].copy()
         if pixels.shape != shape:
             raise ValueError("the image is not of the size that its header declares")
         return Sample(pixels, "HWC")
 
     def prepare(self, files: Batch, plans: Batch) -> Stage:  # type: ignore[override]
-        """The region decoder takes what it can, and leaves other files to `run`."""
+        """The native codecs take what they can, and leave other files to `run`."""
         windows, resources = plans.as_array(), self.context.resources
         self.check_sizes(files, windows)
         plan.shapes_of(windows, shapes := np.empty((len(files), 3), np.int64))
         stage = Stage(None, shapes, self.dtype.numpy, "HWC")
-        if self.dtype is not DataType.UINT8 or not self.suits_jpeg_kernels:
+        if (measured := self.measure(files, windows)) is None:
             return stage
-        frames, scratch = np.empty(len(files), FRAME), np.empty(len(files), np.int64)
-        upright = self.adjust_orientation
-        words = measure_windows(*located(files), upright, windows, frames, scratch)
-        if not words:
-            return stage
-        fresh, used = resources.pool.empty((recording.room_for(words),), scratch.dtype), zeroed(1)
-        bgr, table = self.output_type is ImageType.BGR, resources.index.table
-        call = decode_window.with_tables(frames, windows, bgr, table.slots, fresh, used)
-        call = call._replace(arguments=(table, *call.arguments))  # its slots point to its records
-        recording.only_while(lambda: resources.index.table is table)
-        return stage._replace(
-            call=call,
-            scratch=scratch,
-            overruns=True,
-            finish=lambda: resources.index.add(fresh[: used.item()]),
+        (pictures, scratch), index = measured, resources.index
+        call = decode_window.with_tables(
+            pictures, windows, CODECS, index.words, resources.cache.words
         )
+        finish = index.exchange_packs if index.folder else None
+        return stage._replace(call=call, scratch=scratch, overruns=True, finish=finish)
+
+    def measure(self, files: Batch, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """Each file's picture and its bytes of scratch, unless the native codecs take none."""
+        if (form := self.native_form) is None:
+            return None
+        scratch, cache = np.empty(len(files), np.int64), self.context.resources.cache.words
+        arguments = (
+            *located(files),
+            CODECS,
+            self.adjust_orientation,
+            form,
+            windows,
+            cache,
+            scratch,
+        )
+        pictures, declined = _with_codecs(len(files), lambda x: measure_windows(x, *arguments))
+        return (pictures, scratch) if len(declined) < len(files) else None
 
     def check_sizes(self, files: Batch, windows: np.ndarray) -> None:
         """Refuse an image that is too large, or too short, before memory is set aside for it."""
@@ -227,6 +276,10 @@ class DecodeWindow(DecodeArguments, SampleOperator):
 class _Decoder(DecodeArguments):
     devices = ("cpu", "mixed")
     hints = Operator.hints | set(_DECODER_HINTS.split())
+
+    cache_size: int = argument(
+        0, "Megabytes for the pipeline's `decoded_cache_limit`, if that is not given.", minimum=0
+    )
 
     def decoded(self) -> Value:
         file = self.node.inputs[0]
@@ -308,35 +361,23 @@ def box_of(window: Float64Table) -> Box:
     return Box(top, left, top + int(window[0, SIZE]), left + int(window[1, SIZE]))
 
 
-@inlined
-def _read_frame(files: Int64s, sizes: Int64Table, sample: int, upright: bool, frame: Frame) -> bool:
-    frame.supported = read_headers(array_at(files[sample], sizes[sample, 0], np.uint8), frame)
-    frame.orientation = frame.orientation if upright else UPRIGHT
-    return frame.supported != 0
-
-
-@inlined
-def _sides(frame: Frame) -> tuple[int, int]:
-    is_turned = swaps_axes(frame.orientation)
-    return (frame.width, frame.height) if is_turned else (frame.height, frame.width)
-
-
 @kernel()
 def read_shapes(
+    pictures: Pictures,
     files: Int64s,
     sizes: Int64Table,
+    codecs: Int64Table,
     channels: int,
     upright: bool,
-    frames: Frames,
     plans: Float64Cube,
 ) -> int:
-    """Fill in each frame, and a plan that keeps its whole image. Returns the number declined."""
+    """Fill in each picture, and a plan that keeps its whole image. Returns the number declined."""
     declined = 0
     for sample in range(len(files)):
-        frame = frames[sample]
-        if _read_frame(files, sizes, sample, upright, frame):
-            height, width = _sides(frame)
-            for axis, extent in enumerate((height, width, channels or frame.components)):
+        data, own = array_at(files[sample], sizes[sample, 0], np.uint8), pictures[sample:]
+        if codec.read_header(data, own, codecs, upright):
+            height, width = codec.upright_sides(own)
+            for axis, extent in enumerate((height, width, channels or own[0].channels)):
                 keep_whole(plans[sample, axis], _LABELS[axis], extent)
         else:
             declined += 1
@@ -345,27 +386,29 @@ def read_shapes(
 
 @kernel()
 def measure_windows(
+    pictures: Pictures,
     files: Int64s,
     sizes: Int64Table,
+    codecs: Int64Table,
     upright: bool,
+    form: int,
     windows: Float64Cube,
-    frames: Frames,
+    cache: Int64s,
     scratch: Int64s,
 ) -> int:
-    """Fill in each frame, and its bytes of scratch. Returns the words of all index records."""
-    record_words = 0
-    for sample in range(len(frames)):
-        frame, window, size = frames[sample], windows[sample], sizes[sample, 0]
-        scratch[sample] = 0
-        if _read_frame(files, sizes, sample, upright, frame):
+    """Fill in each picture, and its bytes of scratch. Returns the number declined."""
+    declined = 0
+    for sample in range(len(files)):
+        data, own = array_at(files[sample], sizes[sample, 0], np.uint8), pictures[sample:]
+        window, scratch[sample] = windows[sample], 0
+        if codec.read_header(data, own, codecs, upright):
+            own[0].outcome, own[0].depth, own[0].form = picture.DECLINED, int(window[2, SIZE]), form
             # Borrowed bytes may have changed since the window was planned.
-            frame.supported = _sides(frame) == (int(window[0, HIGH]), int(window[1, HIGH]))
-        if frame.supported:
-            scratch[sample] = region.scratch_bytes(
-                frame, size, box_of(window), int(window[2, SIZE])
-            )
-            record_words += region.record_words(frame, size)
-    return record_words
+            is_same = codec.upright_sides(own) == (int(window[0, HIGH]), int(window[1, HIGH]))
+            if is_same and own[0].depth in (1, 3, own[0].channels):
+                scratch[sample] = codec.scratch_bytes(data, own, codecs, box_of(window), cache)
+        declined += own[0].outcome != DONE
+    return declined
 
 
 @kernel()
@@ -385,23 +428,15 @@ def decode_window(
     inputs: Inputs,
     target: Bytes,
     scratch: Bytes,
-    frames: Frames,
+    pictures: Pictures,
     windows: Float64Cube,
-    bgr: bool,
-    slots: Int64s,
-    fresh: Int64s,
-    fresh_words: Int64s,
+    codecs: Int64Table,
+    index: Int64s,
+    cache: Int64s,
 ) -> bool:
-    """A file whose data is irregular becomes unsupported."""
-    frame, (data,) = frames[sample], input_of(inputs, 0, np.uint8)
-    if frame.supported:
-        box, channels = box_of(windows[sample]), int(windows[sample, 2, SIZE])
-        out = array_at(address_of(target), region.pixel_bytes(box, channels), np.uint8)
-        frame.supported = region.decode_window(
-            data, frame, box, channels, bgr, slots, fresh, fresh_words, out, scratch
-        )
-    return frame.supported != 0
-
-
-def unsupported(frames: np.ndarray) -> list[int]:
-    return np.flatnonzero(frames["supported"] == 0).tolist()
+    """A file whose data is irregular becomes declined."""
+    own, (data,), box = pictures[sample:], input_of(inputs, 0, np.uint8), box_of(windows[sample])
+    if own[0].outcome != DONE:
+        return False
+    out = array_at(address_of(target), picture.pixel_bytes(box, own[0].depth), np.uint8)
+    return codec.decode_window(data, own, codecs, box, (index, cache), out, scratch)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline._codecs.jpeg.frame import UNUSUAL, UPRIGHT
+from feedline._codecs.native.picture import UNUSUAL, UPRIGHT
 from feedline._datasets import coco
 from feedline._datasets.paths import Paths
 from feedline._io import access
