@@ -25,7 +25,7 @@ from llvmlite import binding, ir
 from numba.np.arrayobj import populate_array
 
 from feedline._native import calling, loading
-from feedline._native.jit import MOST_WORDS, ArrayOf, Kernel, kernels_of, routine
+from feedline._native.jit import KEPT_APART, MOST_WORDS, ArrayOf, Kernel, kernels_of, routine
 
 _WORD = ir.IntType(64)
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
@@ -78,6 +78,8 @@ def _portable_code(kernel: Kernel[..., Any]) -> Any:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != kernel.key:
             value.linkage = "internal"
+    for function in (each for each in module.functions if KEPT_APART in each.name):
+        function.add_function_attribute("noinline")
     return module
 
 

@@ -25,6 +25,7 @@ _loading = deferred("feedline._native.loading")
 # Kernels allocate nothing, so arrays need no reference counts.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 MOST_WORDS = 64  # of one call
+KEPT_APART = "_kept_apart"  # in a function's name, which is all that reaches LLVM
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -79,6 +80,12 @@ def _compiled(function: _Function, **options: Any) -> _Function:
 
 def routine(function: _Function) -> _Function:
     """Compile a function that only kernels call."""
+    return _compiled(function)
+
+
+def hot_loop(function: _Function) -> _Function:
+    """Compile a function apart from its callers, so that its loop has all the registers."""
+    function.__qualname__ += KEPT_APART
     return _compiled(function)
 
 

@@ -130,7 +130,7 @@ def ends_soundly(
 # bias. Those bits, read as one number, plus the bias give the coefficient, with no test of its
 # sign.
 
-LOOKUP_BITS = 11
+LOOKUP_BITS = 10
 # As a run of zeros, longer than any block. A progressive file adds to it the number of bits that
 # count the empty blocks after this one.
 END_OF_BLOCK = 127
@@ -170,14 +170,17 @@ def coefficient(entry: int, bits: int) -> int:
 def look_up(tables: Int32s, table: int, bits: int) -> int:
     """The entry for the symbol at the top of `bits`, in the table that begins at that word."""
     entry = read(tables, table + top_bits(bits, LOOKUP_BITS))
-    if unlikely(entry == _NOT_IN_LOOKUP):
-        limits = vector.load(tables, table + _LIMITS, MAX_CODE_LENGTH)
-        length = 1 + trailing_zeros(vector.lanes_above(limits, top_bits(bits, MAX_CODE_LENGTH)))
-        if length > MAX_CODE_LENGTH:
-            return _INVALID_ENTRY
-        distance = read(tables, table + _DISTANCES + length - 1)
-        entry = read(tables, table + distance + top_bits(bits, length + 1))
-    return entry
+    return look_up_long(tables, table, bits) if unlikely(entry == _NOT_IN_LOOKUP) else entry
+
+
+@inlined
+def look_up_long(tables: Int32s, table: int, bits: int) -> int:
+    limits = vector.load(tables, table + _LIMITS, MAX_CODE_LENGTH)
+    length = 1 + trailing_zeros(vector.lanes_above(limits, top_bits(bits, MAX_CODE_LENGTH)))
+    if length > MAX_CODE_LENGTH:
+        return _INVALID_ENTRY
+    distance = read(tables, table + _DISTANCES + length - 1)
+    return read(tables, table + distance + top_bits(bits, length + 1))
 
 
 @inlined
@@ -191,7 +194,7 @@ def meaning(symbol: int, is_ac: bool) -> tuple[int, int]:
 
 
 @inlined
-def fill(array: Int32s, start: int, count: int, value: int) -> None:
+def _fill(array: Int32s, start: int, count: int, value: int) -> None:
     for index in range(start, start + count):
         write(array, index, value)
 
@@ -209,12 +212,12 @@ def build_table(definition: Bytes, is_ac: bool, table: Int32s) -> None:
                 entry = (length + size) | run << 8 | bias << 16
                 write(table, _SYMBOLS + 2 * number + is_positive, entry)
                 if length < LOOKUP_BITS:
-                    fill(table, filled, 1 << (LOOKUP_BITS - length - 1), entry)
+                    _fill(table, filled, 1 << (LOOKUP_BITS - length - 1), entry)
                     filled += 1 << (LOOKUP_BITS - length - 1)
             code, number = code + 1, number + 1
         table[_LIMITS + length - 1] = code << (MAX_CODE_LENGTH - length)
         code *= 2
-    fill(table, filled, _LIMITS - filled, _NOT_IN_LOOKUP)
+    _fill(table, filled, _LIMITS - filled, _NOT_IN_LOOKUP)
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 One stream is a chain of dependent lookups that leaves most of the CPU idle. Four independent ones
 fill it, if no step branches on the data. So a lane's state is only a bit position and a cursor
-into its row of cells, a cell for each coefficient, and the cursor says which table is next.
+into its row of cells.
 
 A row begins at a checkpoint, which is one int64: a bit position in the unstuffed scan, and the
 three DC predictors there. Each row of MCUs has one at its start, and more at equal intervals.
@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from feedline._codecs.jpeg import bitstream
 from feedline._codecs.jpeg.bitstream import peek
 from feedline._codecs.jpeg.frame import BLOCK_SIZE, Frame
 from feedline._codecs.jpeg.idct import BLOCKS_AT_ONCE
+from feedline._codecs.jpeg.steps import Tables, place_of_step, step_at
 from feedline._native import vector
-from feedline._native.jit import Bytes, Int16s, Int32s, inlined, routine
-from feedline._native.memory import read, shift_left, write
+from feedline._native.jit import Bytes, Int16s, Int32s, hot_loop, inlined, routine
+from feedline._native.memory import read, shift_left, top_bits, trailing_zeros, write
 
 FILE_BYTES_PER_CHECKPOINT = 420  # so that with its key an index is at most 2% of its file
 _PREDICTOR_BITS = 11
@@ -82,19 +82,6 @@ def row_cells(frame: Frame, mcus: int) -> int:
     return (mcus + BLOCKS_AT_ONCE - 1) * frame.blocks_per_mcu * BLOCK_SIZE
 
 
-@routine
-def lay_out_tables(frame: Frame, table_at: Int16s) -> None:
-    """For each cell, the word at which its Huffman table begins."""
-    block = 0
-    while block < len(table_at):
-        for component in range(frame.components):
-            ac_table = frame.ac_table[component] * bitstream.TABLE_WORDS
-            for _ in range(frame.across[component] * frame.down[component]):
-                vector.store(table_at, block, vector.splat(ac_table, np.int16, BLOCK_SIZE))
-                write(table_at, block, frame.dc_table[component] * bitstream.TABLE_WORDS)
-                block += BLOCK_SIZE
-
-
 @inlined
 def _restart_interval(frame: Frame) -> int:
     return frame.restart_interval or frame.mcu_rows * frame.mcu_columns
@@ -113,58 +100,56 @@ def begin_row(frame: Frame, lane: Lane, mcus: int, starts: Int32s, cells: Int16s
 
 
 @inlined
-def _symbol(
-    state: tuple[int, int, int], tables: Int32s, table_at: Int16s, cells: Int16s
-) -> tuple[int, int, int]:
-    """Store one coefficient. The state is the bit position, the bits there, and the cursor."""
-    position, bits, cursor = state
-    entry = bitstream.look_up(tables, read(table_at, cursor), bits)
-    # The end of a block is a zero at its last place, and no run can leave the block.
-    place = min(cursor + bitstream.zero_run(entry), cursor | (BLOCK_SIZE - 1))
-    write(cells, place, bitstream.coefficient(entry, bits))
-    return position + bitstream.bit_count(entry), shift_left(bits, entry), place + 1
+def _step(state: tuple[int, int], tables: Tables, cells: Int16s) -> tuple[int, int]:
+    """Store one or two coefficients. The state is the next bits, and the cursor."""
+    bits, cursor = state
+    place, count = place_of_step(tables, cursor, bits)
+    step = step_at(tables[1], place)
+    write(cells, cursor + step.first_run, step.first_value)
+    cursor = (cursor | step.block_end) + step.advance
+    write(cells, cursor - 1, top_bits(bits, -np.int64(step.other_bits)) + step.bias)
+    return shift_left(bits, count), cursor
 
 
 @inlined
-def _refilled(state: tuple[int, int, int], stream: Bytes) -> tuple[int, int, int]:
-    return state[0], peek(stream, state[0]), state[2]
+def _next_bits(lane: Lane, stream: Bytes) -> int:
+    """With a last bit that shows, as they are shifted out, how many have gone."""
+    return peek(stream, lane.position) | 1
 
 
-@routine
-def _run_four(
-    lanes: np.ndarray, stream: Bytes, tables: Int32s, table_at: Int16s, cells: Int16s
-) -> None:
+@hot_loop
+def _run_four(lanes: np.ndarray, stream: Bytes, tables: Tables, cells: Int16s) -> None:
     """Decode until some lane reaches its stop.
 
-    It may go one symbol past that, into cells that the next block is sure to write again.
+    It may go one symbol past that, into a cell that the next block is sure to write again.
     """
     lane_a, lane_b, lane_c, lane_d = lanes[0], lanes[1], lanes[2], lanes[3]
-    a, b = (lane_a.position, 0, lane_a.cursor), (lane_b.position, 0, lane_b.cursor)
-    c, d = (lane_c.position, 0, lane_c.cursor), (lane_d.position, 0, lane_d.cursor)
-    while a[2] < lane_a.stop and b[2] < lane_b.stop and c[2] < lane_c.stop and d[2] < lane_d.stop:
-        a = _symbol(_refilled(a, stream), tables, table_at, cells)
-        b = _symbol(_refilled(b, stream), tables, table_at, cells)
-        c = _symbol(_refilled(c, stream), tables, table_at, cells)
-        d = _symbol(_refilled(d, stream), tables, table_at, cells)
-        a, b = _symbol(a, tables, table_at, cells), _symbol(b, tables, table_at, cells)
-        c, d = _symbol(c, tables, table_at, cells), _symbol(d, tables, table_at, cells)
-    lane_a.position, lane_b.position, lane_c.position, lane_d.position = a[0], b[0], c[0], d[0]
-    lane_a.cursor, lane_b.cursor, lane_c.cursor, lane_d.cursor = a[2], b[2], c[2], d[2]
+    a, b, c, d = (0, lane_a.cursor), (0, lane_b.cursor), (0, lane_c.cursor), (0, lane_d.cursor)
+    while a[1] < lane_a.stop and b[1] < lane_b.stop and c[1] < lane_c.stop and d[1] < lane_d.stop:
+        a = _step((_next_bits(lane_a, stream), a[1]), tables, cells)
+        b = _step((_next_bits(lane_b, stream), b[1]), tables, cells)
+        c = _step((_next_bits(lane_c, stream), c[1]), tables, cells)
+        d = _step((_next_bits(lane_d, stream), d[1]), tables, cells)
+        a, b = _step(a, tables, cells), _step(b, tables, cells)
+        c, d = _step(c, tables, cells), _step(d, tables, cells)
+        lane_a.position += trailing_zeros(a[0])
+        lane_b.position += trailing_zeros(b[0])
+        lane_c.position += trailing_zeros(c[0])
+        lane_d.position += trailing_zeros(d[0])
+    lane_a.cursor, lane_b.cursor, lane_c.cursor, lane_d.cursor = a[1], b[1], c[1], d[1]
 
 
-@routine
-def _run_fewer(
-    lanes: np.ndarray, stream: Bytes, tables: Int32s, table_at: Int16s, cells: Int16s
-) -> None:
+@hot_loop
+def _run_fewer(lanes: np.ndarray, stream: Bytes, tables: Tables, cells: Int16s) -> None:
     """The same for the last rows, when some lanes are idle."""
     while True:
         for lane in lanes:
             if lane.row != IDLE:
                 if lane.cursor >= lane.stop:
                     return
-                state = _refilled((lane.position, 0, lane.cursor), stream)
-                state = _symbol(_symbol(state, tables, table_at, cells), tables, table_at, cells)
-                lane.position, _, lane.cursor = state
+                state = _step((_next_bits(lane, stream), lane.cursor), tables, cells)
+                bits, lane.cursor = _step(state, tables, cells)
+                lane.position += trailing_zeros(bits)
 
 
 @routine
@@ -190,8 +175,7 @@ def finish_a_row(
     lanes: np.ndarray,
     stream: Bytes,
     starts: Int32s,
-    tables: Int32s,
-    table_at: Int16s,
+    tables: Tables,
     cells: Int16s,
 ) -> int:
     """Decode until a row is complete, and return its lane. Some lane must have a row."""
@@ -210,6 +194,6 @@ def finish_a_row(
                 lane.stop = min(lane.stop + length, lane.end)
             busy += 1
         if busy == LANES:
-            _run_four(lanes, stream, tables, table_at, cells)
+            _run_four(lanes, stream, tables, cells)
         else:
-            _run_fewer(lanes, stream, tables, table_at, cells)
+            _run_fewer(lanes, stream, tables, cells)

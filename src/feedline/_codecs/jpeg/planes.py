@@ -24,7 +24,7 @@ from feedline._codecs.jpeg.idct import (
 )
 from feedline._codecs.native.picture import ROW_PADDING, Box
 from feedline._native import vector
-from feedline._native.jit import Bytes, Int16s, inlined, routine, viewing
+from feedline._native.jit import Bytes, Int16s, hot_loop, inlined, routine, viewing
 from feedline._native.memory import ALIGNMENT, carve, copy_bytes, read, write
 from feedline._native.vector import Vector
 
@@ -230,7 +230,7 @@ def assembly_bytes(width: int) -> int:
     return 4 * (width + ROW_PADDING + ALIGNMENT)
 
 
-@routine
+@hot_loop
 def assemble(
     frame: Frame,
     buffer: Bytes,

@@ -31,7 +31,7 @@ from feedline._codecs.jpeg.frame import (
 from feedline._codecs.jpeg.planes import Target, take_row
 from feedline._codecs.native.picture import read_integer
 from feedline._native import vector
-from feedline._native.jit import Bytes, Int16s, Int32s, Int64s, inlined, routine
+from feedline._native.jit import Bytes, Int16s, Int32s, Int64s, hot_loop, inlined, routine
 from feedline._native.memory import (
     carve,
     count_ones,
@@ -273,7 +273,7 @@ def _empty_run(stream: Bytes, position: int, entry: int) -> tuple[int, int]:
     return position + bits, (1 << bits) + few_bits(stream, position, bits)
 
 
-@routine
+@hot_loop
 def _pass_first_ac(
     scan: _Scan, run: _Run, stream: Bytes, tables: Int32s, cells: Int16s
 ) -> tuple[int, int]:
@@ -333,7 +333,7 @@ def _correct(cells: Int16s, block: int, known: int, corrections: int, unit: int)
         known, corrections = known ^ shift_left(1, place), corrections >> 1
 
 
-@routine
+@hot_loop
 def _pass_later_ac(
     scan: _Scan, run: _Run, stream: Bytes, tables: Int32s, cells: Int16s, zeros: Bytes, keeps: bool
 ) -> tuple[int, int]:

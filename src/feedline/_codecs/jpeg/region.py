@@ -14,7 +14,8 @@ from feedline._codecs.jpeg.planes import (
     planes_under,
     take_row,
 )
-from feedline._codecs.jpeg.survey import survey_bytes, survey_scan
+from feedline._codecs.jpeg.steps import STEP_WORDS, build_steps, lay_out_tables
+from feedline._codecs.jpeg.survey import LEG_BLOCKS, survey_bytes, survey_scan
 from feedline._codecs.native.picture import (
     BLUE_FIRST,
     COEFFICIENTS,
@@ -44,13 +45,14 @@ def _checkpoint_count(frame: Frame, file_bytes: int) -> int:
 
 @inlined
 def _stream_bytes(frame: Frame, file_bytes: int) -> int:
-    return file_bytes + bitstream.overrun_bytes(frame.mcu_columns * frame.blocks_per_mcu)
+    blocks = max(frame.mcu_columns * frame.blocks_per_mcu, LEG_BLOCKS + 1)
+    return file_bytes + bitstream.overrun_bytes(blocks)
 
 
 @inlined
 def _sequential_bytes(frame: Frame, file_bytes: int) -> int:
     total = _stream_bytes(frame, file_bytes) + 4 * (bitstream.interval_count(frame) + 1)
-    total += 4 * bitstream.ALL_TABLE_WORDS + survey_bytes(frame)
+    total += 4 * bitstream.ALL_TABLE_WORDS + 8 * STEP_WORDS + survey_bytes(frame)
     total += 8 * _checkpoint_count(frame, file_bytes) + entropy.LANES * _LANE_BYTES
     return total + 4 * entropy.LANES * entropy.row_cells(frame, frame.mcu_columns)
 
@@ -59,13 +61,13 @@ def _sequential_bytes(frame: Frame, file_bytes: int) -> int:
 def _decode_rows(
     frame: Frame,
     file_bytes: int,
-    scan: tuple[Bytes, Int32s, Int32s],
+    scan: tuple[Bytes, Int32s, Int32s, Int64s],
     checkpoints: Int64s,
     target: Target,
     scratch: Bytes,
 ) -> None:
     """Each row of the target's MCUs, from the checkpoint on its left."""
-    stream, starts, tables = scan
+    stream, starts, huffman, steps = scan
     mcus, (interval, per_row) = target.mcus, spacing(frame, file_bytes)
     first_column = mcus.left - mcus.left % interval
     count = mcus.right - first_column
@@ -73,12 +75,13 @@ def _decode_rows(
     cells, scratch = carve(scratch, entropy.LANES * row_cells, np.int16)
     table_at, scratch = carve(scratch, len(cells), np.int16)
     lanes, scratch = carve(scratch, entropy.LANES, entropy.LANE)
-    entropy.lay_out_tables(frame, table_at)
+    lay_out_tables(frame, table_at)
+    tables = huffman, steps, table_at
     # Each turn gives out one row. After the first four, it waits for a lane to finish one.
     for turn in range(mcus.bottom - mcus.top + entropy.LANES):
         number = turn
         if turn >= entropy.LANES:
-            number = entropy.finish_a_row(frame, lanes, stream, starts, tables, table_at, cells)
+            number = entropy.finish_a_row(frame, lanes, stream, starts, tables, cells)
             done = cells[number * row_cells : (number + 1) * row_cells]
             take_row(frame, done, lanes[number].row, first_column, target)
         lane, row = lanes[number], mcus.top + turn
@@ -98,9 +101,12 @@ def _decode_sequential(
     stream, scratch = carve(scratch, _stream_bytes(frame, len(data)), np.uint8)
     starts, scratch = carve(scratch, bitstream.interval_count(frame) + 1, np.int32)
     tables, scratch = carve(scratch, bitstream.ALL_TABLE_WORDS, np.int32)
+    steps, scratch = carve(scratch, STEP_WORDS, np.int64)
     noted, scratch = carve(scratch, _checkpoint_count(frame, len(data)), np.int64)
     interval, per_row = spacing(frame, len(data))
     bitstream.build_tables(data, frame, tables)
+    build_steps(frame, len(data), tables, steps)
+    scan = stream, starts, tables, steps
 
     checkpoints, wanted = records.find(index, key, len(noted)), len(data)
     if target.mcus.bottom * per_row < len(checkpoints):
@@ -108,13 +114,11 @@ def _decode_sequential(
     marker = bitstream.unstuff(data[frame.scan_start :], wanted, stream, starts)
     if len(checkpoints) == 0:
         checkpoints, is_closed = noted, marker != bitstream.OPEN
-        if not survey_scan(
-            data, frame, stream, starts, is_closed, tables, interval, noted, scratch
-        ):
+        if not survey_scan(frame, scan, is_closed, interval, noted, scratch):
             return False
         records.offer(index, key, records.as_bytes(noted))
     if not is_empty(target.mcus):
-        _decode_rows(frame, len(data), (stream, starts, tables), checkpoints, target, scratch)
+        _decode_rows(frame, len(data), scan, checkpoints, target, scratch)
     return True
 
 
