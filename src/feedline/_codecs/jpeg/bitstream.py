@@ -19,7 +19,7 @@ from feedline._native.memory import (
 MAX_SYMBOL_BITS = 28  # a code and its extra bits; two fit in one `peek`
 OPEN = -1
 
-_STRIDE = 32
+_STRIDE = 64
 _FINAL_ZEROS = 2  # the zero bytes that the last MCU of a whole scan may end in by chance
 _HOLE_BYTES = 256
 _FIRST_RESTART, _RESTART_CYCLE = 0xD0, 8

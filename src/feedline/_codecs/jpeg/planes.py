@@ -32,9 +32,12 @@ QUANTIZER_BYTES = 2 * MAX_COMPONENTS * BLOCK_SIZE
 
 _SAMPLES = 32  # in a vector of 16-bit sums
 _HALF_BLOCK = BLOCK_SIZE // 2
-_PIXELS = 16  # in a vector of 32-bit products
 
-_drop_fourth = vector.shuffler(lambda lanes: [i for i in range(lanes) if i % 4 < 3])
+_ONE = 1 << COLOR_BITS
+
+_side_by_side = vector.shuffler(lambda lanes: [i // 2 + i % 2 * lanes for i in range(2 * lanes)])
+_weigh_for_green = vector.pair_weigher(GREEN_CB, GREEN_CR + _ONE)
+_as_pixels = vector.shuffler(lambda _: [i // 3 + i % 3 * _SAMPLES for i in range(3 * _SAMPLES)])
 _triple = vector.shuffler(lambda lanes: [i // 3 for i in range(3 * lanes)])
 
 
@@ -73,33 +76,42 @@ def upsample_across(
 
 @inlined
 def _levels(row: Bytes, x: int) -> Vector:
-    return vector.convert(vector.load(row, x, _PIXELS), np.int32)
+    return vector.convert(vector.load(row, x, _SAMPLES), np.int16)
 
 
 @inlined
-def _channel(luma: Vector, difference: Vector) -> Vector:
-    return vector.clamp(luma + ((difference + COLOR_HALF) >> COLOR_BITS), 0, 255)
+def _times(chroma: Vector, fraction: int) -> Vector:
+    """Rounded as in 32 bits, but with only the upper half of a product."""
+    product = vector.convert(chroma + chroma, np.int32) * fraction
+    return (vector.convert(product >> COLOR_BITS, np.int16) + 1) >> 1
+
+
+@inlined
+def _as_bytes(levels: Vector) -> Vector:
+    return vector.convert(vector.clamp(levels, 0, 255), np.uint8)
 
 
 @routine
 def convert_row(luma: Bytes, cb: Bytes, cr: Bytes, count: int, bgr: bool, out: Bytes) -> None:
-    red_shift, blue_shift = (16, 0) if bgr else (0, 16)
-    for x in range(0, count, _PIXELS):
+    """Each factor is split into a whole number and a fraction that fits 16 bits."""
+    for x in range(0, count, _SAMPLES):
         y, blueness, redness = (
             _levels(luma, x),
             _levels(cb, x) - MID_LEVEL,
             _levels(cr, x) - MID_LEVEL,
         )
-        red, blue = _channel(y, redness * RED_CR), _channel(y, blueness * BLUE_CB)
-        green = _channel(y, blueness * GREEN_CB + redness * GREEN_CR)
-        packed = vector.reinterpret(red << red_shift | green << 8 | blue << blue_shift, np.uint8)
-        vector.store(out, 3 * x, _drop_fourth(packed, packed))
+        red = y + redness + _times(redness, RED_CR - _ONE)
+        blue = y + blueness + blueness + _times(blueness, BLUE_CB - 2 * _ONE)
+        greenness = (_weigh_for_green(_side_by_side(blueness, redness)) + COLOR_HALF) >> COLOR_BITS
+        green = _as_bytes(y - redness + vector.convert(greenness, np.int16))
+        first, last = _as_bytes(blue if bgr else red), _as_bytes(red if bgr else blue)
+        vector.store(out, 3 * x, _as_pixels(vector.join(first, green), vector.join(last, last)))
 
 
 @routine
 def repeat_grey(luma: Bytes, count: int, out: Bytes) -> None:
-    for x in range(0, count, _PIXELS):
-        levels = vector.load(luma, x, _PIXELS)
+    for x in range(0, count, _SAMPLES):
+        levels = vector.load(luma, x, _SAMPLES)
         vector.store(out, 3 * x, _triple(levels, levels))
 
 

@@ -54,6 +54,11 @@ _first_channel = vector.shuffler(lambda lanes: range(0, lanes, SLOTS))
 _second_channel = vector.shuffler(lambda lanes: range(1, lanes, SLOTS))
 _third_channel = vector.shuffler(lambda lanes: range(2, lanes, SLOTS))
 _three_channels = vector.shuffler(lambda lanes: [i for i in range(lanes) if i % SLOTS < 3])
+_TWO = 2 * SLOTS
+_first_neighbours = vector.shuffler(lambda lanes: [i for i in range(2 * lanes) if i % _TWO < SLOTS])
+_second_neighbours = vector.shuffler(
+    lambda lanes: [i + 3 for i in range(2 * lanes) if i % _TWO < SLOTS]
+)
 
 _SIGN_BIT = -(1 << 31)
 _DROPPED_BITS = 13  # of a float32's fraction, to make a float16's
@@ -239,7 +244,18 @@ def _blend_groups(
         a, b = read(offsets, x), read(offsets, x + 1)
         c, d = read(offsets, x + 2), read(offsets, x + 3)
         total = vector.splat(0, np.float32, LANES)
-        for tap in range(taps):
+        paired = taps - taps % 2 if channels == 3 else 0
+        for tap in range(0, paired, 2):  # one load has two neighbours
+            at, place = tap * channels, (group * taps + tap) * LANES
+            left = vector.join(vector.load(row, a + at, _TWO), vector.load(row, b + at, _TWO))
+            right = vector.join(vector.load(row, c + at, _TWO), vector.load(row, d + at, _TWO))
+            shares, more = (
+                vector.load(weights, place, LANES),
+                vector.load(weights, place + LANES, LANES),
+            )
+            total = vector.multiply_add(_first_neighbours(left, right), shares, total)
+            total = vector.multiply_add(_second_neighbours(left, right), more, total)
+        for tap in range(paired, taps):
             at = tap * channels
             left = vector.join(vector.load(row, a + at, SLOTS), vector.load(row, b + at, SLOTS))
             right = vector.join(vector.load(row, c + at, SLOTS), vector.load(row, d + at, SLOTS))
@@ -322,7 +338,7 @@ def render(
     offsets, scratch = carve(scratch, padded, np.int32)
     column_weights, scratch = carve(scratch, width * column_taps, np.float32)
     spread_weights, scratch = carve(scratch, padded * column_taps * SLOTS, np.float32)
-    row, scratch = carve(scratch, (span + SLOTS + _STRIP - 1) // _STRIP * _STRIP, np.float32)
+    row, scratch = carve(scratch, (span + _TWO + _STRIP - 1) // _STRIP * _STRIP, np.float32)
     patterns, scratch = carve(scratch, _PATTERN_FLOATS, np.float32)
     pixels, scratch = carve(scratch, padded * SLOTS, np.float32)
     line, scratch = carve(scratch, (padded + LANES) * SLOTS, np.float32)
