@@ -14,8 +14,8 @@ from feedline._codecs.jpeg.planes import (
     planes_under,
     take_row,
 )
-from feedline._codecs.jpeg.steps import STEP_WORDS, build_steps, lay_out_tables
-from feedline._codecs.jpeg.survey import LEG_BLOCKS, survey_bytes, survey_scan
+from feedline._codecs.jpeg.steps import STEP_WORDS, build_steps, lay_out_steps
+from feedline._codecs.jpeg.survey import MOST_BLOCKS_PAST_THE_END, survey_bytes, survey_scan
 from feedline._codecs.native.picture import (
     BLUE_FIRST,
     COEFFICIENTS,
@@ -45,7 +45,7 @@ def _checkpoint_count(frame: Frame, file_bytes: int) -> int:
 
 @inlined
 def _stream_bytes(frame: Frame, file_bytes: int) -> int:
-    blocks = max(frame.mcu_columns * frame.blocks_per_mcu, LEG_BLOCKS + 1)
+    blocks = max(frame.mcu_columns * frame.blocks_per_mcu, MOST_BLOCKS_PAST_THE_END)
     return file_bytes + bitstream.overrun_bytes(blocks)
 
 
@@ -61,13 +61,13 @@ def _sequential_bytes(frame: Frame, file_bytes: int) -> int:
 def _decode_rows(
     frame: Frame,
     file_bytes: int,
-    scan: tuple[Bytes, Int32s, Int32s, Int64s],
+    scan: tuple[Bytes, Int32s, Int32s],
     checkpoints: Int64s,
     target: Target,
     scratch: Bytes,
 ) -> None:
     """Each row of the target's MCUs, from the checkpoint on its left."""
-    stream, starts, huffman, steps = scan
+    stream, starts, huffman = scan
     mcus, (interval, per_row) = target.mcus, spacing(frame, file_bytes)
     first_column = mcus.left - mcus.left % interval
     count = mcus.right - first_column
@@ -75,7 +75,9 @@ def _decode_rows(
     cells, scratch = carve(scratch, entropy.LANES * row_cells, np.int16)
     table_at, scratch = carve(scratch, len(cells), np.int16)
     lanes, scratch = carve(scratch, entropy.LANES, entropy.LANE)
-    lay_out_tables(frame, table_at)
+    steps, scratch = carve(scratch, STEP_WORDS, np.int64)
+    build_steps(frame, file_bytes, huffman, steps)
+    lay_out_steps(frame, table_at)
     tables = huffman, steps, table_at
     # Each turn gives out one row. After the first four, it waits for a lane to finish one.
     for turn in range(mcus.bottom - mcus.top + entropy.LANES):
@@ -101,12 +103,10 @@ def _decode_sequential(
     stream, scratch = carve(scratch, _stream_bytes(frame, len(data)), np.uint8)
     starts, scratch = carve(scratch, bitstream.interval_count(frame) + 1, np.int32)
     tables, scratch = carve(scratch, bitstream.ALL_TABLE_WORDS, np.int32)
-    steps, scratch = carve(scratch, STEP_WORDS, np.int64)
     noted, scratch = carve(scratch, _checkpoint_count(frame, len(data)), np.int64)
     interval, per_row = spacing(frame, len(data))
     bitstream.build_tables(data, frame, tables)
-    build_steps(frame, len(data), tables, steps)
-    scan = stream, starts, tables, steps
+    scan = stream, starts, tables
 
     checkpoints, wanted = records.find(index, key, len(noted)), len(data)
     if target.mcus.bottom * per_row < len(checkpoints):
@@ -114,7 +114,7 @@ def _decode_sequential(
     marker = bitstream.unstuff(data[frame.scan_start :], wanted, stream, starts)
     if len(checkpoints) == 0:
         checkpoints, is_closed = noted, marker != bitstream.OPEN
-        if not survey_scan(frame, scan, is_closed, interval, noted, scratch):
+        if not survey_scan(data, frame, scan, is_closed, interval, noted, scratch):
             return False
         records.offer(index, key, records.as_bytes(noted))
     if not is_empty(target.mcus):

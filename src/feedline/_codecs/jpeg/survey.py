@@ -6,16 +6,18 @@ from feedline._codecs.jpeg import bitstream
 from feedline._codecs.jpeg.bitstream import ends_soundly, peek
 from feedline._codecs.jpeg.entropy import predictor_fits, with_predictor
 from feedline._codecs.jpeg.frame import BLOCK_SIZE, MAX_BLOCKS_PER_MCU, MAX_COMPONENTS, Frame
-from feedline._codecs.jpeg.steps import (
-    ADVANCE_AND_BITS,
-    BITS,
-    Tables,
-    lay_out_tables,
-    place_of_step,
-    step_at,
-)
+from feedline._codecs.jpeg.steps import SKIP_BITS, SKIP_WORDS, Tables, after_skip, build_skips
 from feedline._native.jit import Bytes, Int32s, Int64s, hot_loop, inlined, routine
-from feedline._native.memory import ALIGNMENT, carve, read, shift_left, stack_words, write
+from feedline._native.memory import (
+    ALIGNMENT,
+    address_of,
+    array_at,
+    carve,
+    copy_bytes,
+    read,
+    stack_words,
+    write,
+)
 
 # Guesses at where blocks begin, made in four parts of a file at once.
 #
@@ -27,119 +29,126 @@ from feedline._native.memory import ALIGNMENT, carve, read, shift_left, stack_wo
 
 _SCOUTS = 4
 _UNSOUND = -1  # in place of the mark after a block that is irregular
-LEG_BLOCKS = 96  # whole MCUs of any kind
-_LEG_CELLS = LEG_BLOCKS * BLOCK_SIZE
-_LEG_ROOM = LEG_BLOCKS + 24  # for what a scout passes before it stops, and again whole MCUs
-_CURSOR = (1 << BITS) - 1
+_LEG_BLOCKS = 96  # whole MCUs of any kind
+_LEG_CELLS = _LEG_BLOCKS * BLOCK_SIZE
+_ROUNDS = 8  # of two skips each, between looks at the cursors
+_LEG_ROOM = _LEG_BLOCKS + 2 * _ROUNDS + 1
+MOST_BLOCKS_PAST_THE_END = _LEG_ROOM
+_CURSOR = (1 << SKIP_BITS) - 1
 _SHORTEST_INTERVAL = 32  # MCUs; a restart marker throws a scout out of step for some
-_SCRATCH_PARTS = 4
+_SCRATCH_PARTS = 5
 
 
 @inlined
 def _marks_per_scout(frame: Frame) -> int:
     """Room for half the blocks."""
     blocks = frame.mcu_rows * frame.mcu_columns * frame.blocks_per_mcu
-    return (blocks // (2 * LEG_BLOCKS) + 2) * LEG_BLOCKS
+    return (blocks // (2 * _LEG_BLOCKS) + 2) * _LEG_BLOCKS
 
 
 @inlined
 def survey_bytes(frame: Frame) -> int:
     own = 4 * _marks_per_scout(frame) + 8 * _LEG_ROOM
-    return _SCOUTS * own + 2 * _LEG_ROOM * BLOCK_SIZE + _SCRATCH_PARTS * ALIGNMENT
+    return _SCOUTS * own + 4 * SKIP_WORDS + 2 * _LEG_ROOM * BLOCK_SIZE + _SCRATCH_PARTS * ALIGNMENT
 
 
 @inlined
-def _step(state: int, bits: int, tables: Tables) -> tuple[int, int]:
-    place, count = place_of_step(tables, state & _CURSOR, bits)
-    moves = read(tables[1], place) & ADVANCE_AND_BITS
-    return (state | step_at(tables[1], place).block_end) + moves, shift_left(bits, count)
+def _noted(frame: Frame, tables: Tables, scout: tuple[int, int], ends: Int64s) -> tuple[int, int]:
+    """A scout's state and bits after a skip. The last that is noted for a block is at its end."""
+    after = after_skip(frame, tables, scout[0], scout[1])
+    write(ends, (scout[0] & _CURSOR) // BLOCK_SIZE, after[0])
+    return after
 
 
 @inlined
-def _noted_step(state: int, bits: int, tables: Tables, ends: Int64s, scout: int) -> tuple[int, int]:
-    """The last state that is noted for a block is the one at its end."""
-    after, bits = _step(state, bits, tables)
-    write(ends, scout * _LEG_ROOM + (state & _CURSOR) // BLOCK_SIZE, after)
-    return after, bits
+def _with_bits(state: int, stream: Bytes) -> tuple[int, int]:
+    return state, peek(stream, state >> SKIP_BITS)
 
 
 @hot_loop
-def _run_scouts(states: Int64s, stream: Bytes, tables: Tables, ends: Int64s) -> None:
+def _run_scouts(frame: Frame, states: Int64s, stream: Bytes, tables: Tables, ends: Int64s) -> None:
     """Until one of them has finished its leg."""
-    a, b, c, d = states[0], states[1], states[2], states[3]
-    while a & _CURSOR < _LEG_CELLS > b & _CURSOR and c & _CURSOR < _LEG_CELLS > d & _CURSOR:
-        a, bits_a = _noted_step(a, peek(stream, a >> BITS), tables, ends, 0)
-        b, bits_b = _noted_step(b, peek(stream, b >> BITS), tables, ends, 1)
-        c, bits_c = _noted_step(c, peek(stream, c >> BITS), tables, ends, 2)
-        d, bits_d = _noted_step(d, peek(stream, d >> BITS), tables, ends, 3)
-        a, b = (
-            _noted_step(a, bits_a, tables, ends, 0)[0],
-            _noted_step(b, bits_b, tables, ends, 1)[0],
-        )
-        c, d = (
-            _noted_step(c, bits_c, tables, ends, 2)[0],
-            _noted_step(d, bits_d, tables, ends, 3)[0],
-        )
-    states[0], states[1], states[2], states[3] = a, b, c, d
+    a, b, c, d = (states[0], 0), (states[1], 0), (states[2], 0), (states[3], 0)
+    ends_a, ends_b = ends, array_at(address_of(ends) + 8 * _LEG_ROOM, _LEG_ROOM, np.int64)
+    ends_c = array_at(address_of(ends_b) + 8 * _LEG_ROOM, _LEG_ROOM, np.int64)
+    ends_d = array_at(address_of(ends_c) + 8 * _LEG_ROOM, _LEG_ROOM, np.int64)
+    while max(a[0] & _CURSOR, b[0] & _CURSOR, c[0] & _CURSOR, d[0] & _CURSOR) < _LEG_CELLS:
+        for _ in range(_ROUNDS):
+            a = _noted(frame, tables, _with_bits(a[0], stream), ends_a)
+            b = _noted(frame, tables, _with_bits(b[0], stream), ends_b)
+            c = _noted(frame, tables, _with_bits(c[0], stream), ends_c)
+            d = _noted(frame, tables, _with_bits(d[0], stream), ends_d)
+            a, b = _noted(frame, tables, a, ends_a), _noted(frame, tables, b, ends_b)
+            c, d = _noted(frame, tables, c, ends_c), _noted(frame, tables, d, ends_d)
+    states[0], states[1], states[2], states[3] = a[0], b[0], c[0], d[0]
 
 
 @inlined
 def _mark_of(state: int) -> int:
-    return state >> BITS if state % BLOCK_SIZE == 0 else _UNSOUND
+    return state >> SKIP_BITS if state % BLOCK_SIZE == 0 else _UNSOUND
 
 
 @routine
 def _send_scouts(
-    stream: Bytes, bit_count: int, tables: Tables, ends: Int64s, marks: Int32s, lasts: Int64s
+    frame: Frame,
+    stream: Bytes,
+    bit_count: int,
+    tables: Tables,
+    ends: Int64s,
+    marks: Int32s,
+    lasts: Int64s,
 ) -> None:
     """`lasts` gets the number of each scout's last mark. All stop when the first is done."""
     part, room, states = bit_count // _SCOUTS, len(marks) // _SCOUTS, stack_words(_SCOUTS)
     for scout in range(_SCOUTS):
-        states[scout], lasts[scout] = scout * part << BITS, scout * room
+        states[scout], lasts[scout] = scout * part << SKIP_BITS, scout * room
         marks[scout * room] = scout * part
     is_done = part == 0
     while not is_done:
-        _run_scouts(states, stream, tables, ends)
+        _run_scouts(frame, states, stream, tables, ends)
         for scout in range(_SCOUTS):
             own, first = ends[scout * _LEG_ROOM :], lasts[scout] + 1
             if states[scout] & _CURSOR >= _LEG_CELLS:
-                for block in range(LEG_BLOCKS):
+                for block in range(_LEG_BLOCKS):
                     write(marks, first + block, _mark_of(read(own, block)))
-                own[0], lasts[scout] = own[LEG_BLOCKS], lasts[scout] + LEG_BLOCKS
+                copy_bytes(own, own[_LEG_BLOCKS:_LEG_ROOM])
+                lasts[scout] += _LEG_BLOCKS
                 states[scout] -= _LEG_CELLS
-                is_done |= states[scout] >> BITS >= (scout + 1) * part
-                is_done |= lasts[scout] + LEG_BLOCKS >= (scout + 1) * room
+                is_done |= states[scout] >> SKIP_BITS >= (scout + 1) * part
+                is_done |= lasts[scout] + _LEG_BLOCKS >= (scout + 1) * room
 
 
 @routine
-def _mark_mcu(stream: Bytes, position: int, tables: Tables, marks: Int32s) -> None:
+def _mark_mcu(frame: Frame, stream: Bytes, position: int, tables: Tables, marks: Int32s) -> None:
     """As a scout would that is in step."""
-    state, marks[0] = position << BITS, position
+    state, marks[0] = position << SKIP_BITS, position
     for block in range(1, len(marks)):
         while state & _CURSOR < block * BLOCK_SIZE:
-            state = _step(state, peek(stream, state >> BITS), tables)[0]
+            state = after_skip(frame, tables, state, peek(stream, state >> SKIP_BITS))[0]
         marks[block] = _mark_of(state)
 
 
 @hot_loop
 def survey_scan(
+    data: Bytes,
     frame: Frame,
-    scan: tuple[Bytes, Int32s, Int32s, Int64s],
+    scan: tuple[Bytes, Int32s, Int32s],
     is_closed: bool,
     interval: int,
     checkpoints: Int64s,
     scratch: Bytes,
 ) -> bool:
     """Fill in a checkpoint every `interval` MCUs of each row. Returns whether the data is sound."""
-    (stream, starts, huffman, steps), room = scan, _marks_per_scout(frame)
-    table_at, scratch = carve(scratch, _LEG_ROOM * BLOCK_SIZE, np.int16)
+    (stream, starts, huffman), room = scan, _marks_per_scout(frame)
+    table_at, scratch = carve(scratch, _LEG_ROOM * BLOCK_SIZE, np.uint16)
+    skips, scratch = carve(scratch, SKIP_WORDS, np.int32)
     ends, scratch = carve(scratch, _SCOUTS * _LEG_ROOM, np.int64)
     marks, scratch = carve(scratch, _SCOUTS * room, np.int32)
-    lay_out_tables(frame, table_at)
-    tables, bit_count, blocks = (huffman, steps, table_at), 8 * starts[-1], frame.blocks_per_mcu
-    is_futile = 0 < frame.restart_interval < _SHORTEST_INTERVAL or room < 4 * LEG_BLOCKS
+    build_skips(data, frame, skips, table_at)
+    tables, bit_count, blocks = (huffman, skips, table_at), 8 * starts[-1], frame.blocks_per_mcu
+    is_futile = 0 < frame.restart_interval < _SHORTEST_INTERVAL or room < 4 * _LEG_BLOCKS
     lasts, predictors = stack_words(_SCOUTS), stack_words(MAX_COMPONENTS)
-    _send_scouts(stream, 0 if is_futile else bit_count, tables, ends, marks, lasts)
+    _send_scouts(frame, stream, 0 if is_futile else bit_count, tables, ends, marks, lasts)
     own_marks = carve(scratch, blocks + 1, np.int32)[0]
     owners, dc_tables = stack_words(MAX_BLOCKS_PER_MCU), stack_words(MAX_BLOCKS_PER_MCU)
     for component in range(frame.components):
@@ -172,7 +181,7 @@ def survey_scan(
             if scout < _SCOUTS and read(marks, mark) == position:
                 found, mark = marks[mark:], mark + blocks
             else:
-                _mark_mcu(stream, position, tables, found := own_marks)
+                _mark_mcu(frame, stream, position, tables, found := own_marks)
             for block in range(blocks):
                 bits, position = peek(stream, position), read(found, block + 1)
                 entry = bitstream.look_up(huffman, read(dc_tables, block), bits)
