@@ -21,7 +21,7 @@ def _in_a_folder_with_a_dataset(tmp_path, monkeypatch):
     Path("set/a").mkdir(parents=True)
     for number in range(16):
         pixels = np.random.default_rng(number).integers(0, 256, (40, 40, 3), np.uint8)
-        Image.fromarray(pixels).save(f"set/a/{number:02}.jpg", progressive=number % 4 == 1)
+        Image.fromarray(pixels).save(f"set/a/{number:02}.jpg", keep_rgb=number % 4 == 1)
 
 
 def step(role, milliseconds, **more):

@@ -165,7 +165,7 @@ def test_resizing_and_normalizing_is_one_pass_over_the_pixels(launches):
 
 
 def decoded():
-    return fn.decoders.image(feed([encode(noise(8, 9, 3))]), device="mixed")
+    return fn.decoders.image(feed([encode(noise(8, 9, 3), "BMP")]), device="mixed")
 
 
 def test_a_window_that_the_decoder_has_cut_launches_nothing(launches):

@@ -35,6 +35,10 @@ class Stores(NamedTuple):
     entropy_index: Store
     cache: DecodedCache
 
+    @property
+    def for_kernels(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return CODECS, self.entropy_index.words, self.cache.words
+
 
 NO_STORES = Stores(Store(), DecodedCache())
 
@@ -68,8 +72,8 @@ def run_tasks(counter: np.ndarray, tasks: np.ndarray, stores: Stores, streams: b
         memory = _idle_memory.pop()
     except IndexError:
         memory = _memory(ALLOWANCE)
-    most_pixels, words = Image.MAX_IMAGE_PIXELS or math.inf, [each.words for each in stores]
-    make_samples(counter, tasks, CODECS, *words, most_pixels, streams, memory)
+    most_pixels = Image.MAX_IMAGE_PIXELS or math.inf
+    make_samples(counter, tasks, *stores.for_kernels, most_pixels, streams, memory)
     _idle_memory.append(memory)
 
 
@@ -101,9 +105,8 @@ def finish(task: np.ndarray, result: Result, stores: Stores) -> np.ndarray | Non
             run_alone(task, stores)
             continue
         with DECODING.reserved(outcome):
-            words = [each.words for each in stores]
             make_samples(
-                np.zeros(1, np.int64), task, CODECS, *words, math.inf, False, _memory(outcome)
+                np.zeros(1, np.int64), task, *stores.for_kernels, math.inf, False, _memory(outcome)
             )
     return out if outcome == painting.DONE else None
 

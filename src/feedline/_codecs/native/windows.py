@@ -57,10 +57,10 @@ def load_codecs(numbers: np.ndarray) -> None:
             CODECS[number, _ENTRY] = module.decode.address if entry == DONE else DECLINED
 
 
-def _function_of(extension: str, name: str) -> int | None:
+def _function_of(extension: str, name: str) -> int:
     """From the C library that one of imagecodecs' extension modules is linked with."""
     library = ctypes.CDLL(importlib.import_module(f"imagecodecs.{extension}").__file__)
-    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value
+    return ctypes.cast(getattr(library, name), ctypes.c_void_p).value or 0
 
 
 @inlined

@@ -34,11 +34,14 @@ class Parts(NamedTuple):
 
 
 class Staging:
-    def __init__(self, pinned: BufferPool, count: int, *described: Any) -> None:
+    def __init__(
+        self, pinned: BufferPool, count: int, described: tuple[Any, Any, Any, Any, bool]
+    ) -> None:
         """`described` are the first arguments of `lay_out`."""
         images = np.zeros((count, layout.IMAGE_FIELDS), WORD)
         planes = np.zeros((count * MAX_COMPONENTS, layout.PLANE_FIELDS), WORD)
         slot_bytes, self.plane_bytes = layout.lay_out(*described, images, planes)
+        forms: list[tuple[tuple[int, ...], np.dtype[Any]]]
         forms = [(images.shape, WORD), (planes.shape, WORD), ((slot_bytes,), BYTE)]
         self._places, end = [], 0
         for shape, dtype in forms:
@@ -69,7 +72,7 @@ class MixedDecodeStep(GpuStep):
     def __init__(self, node: Node) -> None:
         super().__init__(node)
         self._decoder = DecodeWindow(node)
-        if self._decoder.native_form is None or self._decoder.palette_indices:
+        if self._decoder.native_form is None:
             self.method = "decoding on the CPU, then one transfer"
 
     def queue(self, context: Context, operands: Sequence[Batch]) -> Work[Sequence[Batch]]:
@@ -103,7 +106,7 @@ class MixedDecodeStep(GpuStep):
             context.resources.cache,
         )
         given, counter = (*located(files), pictures, windows), np.zeros(1, WORD)
-        staging = Staging(context.gpu.gpu.pinned, len(files), *given, not cache.has_limit)
+        staging = Staging(context.gpu.gpu.pinned, len(files), (*given, not cache.has_limit))
         shared = *given, CODECS, index.words, cache.words, needs, staging.parts.images
         scratch_bytes = int(needs.max(where=needs <= ALLOWANCE, initial=0))
 
