@@ -3,24 +3,26 @@
 CLAHE has OpenCV's results, but from a kernel, as OpenCV's own wakes its thread pool.
 """
 
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from feedline._ir.shape import PartialShape
-from feedline._ir.tensor_type import TensorType
+from feedline._ir.tensor_type import DataType, TensorType
+from feedline._native import vector
 from feedline._native.deferred import deferred
 from feedline._native.jit import Bytes, Float32s, Int64s, Int64Table, inlined, routine
-from feedline._native.memory import ALIGNMENT, carve, read, write
-from feedline._ops.base import Sample, SampleOperator, Stage
+from feedline._native.memory import ALIGNMENT, carve, copy_bytes, read, write
+from feedline._native.vector import Vector
+from feedline._ops.base import Sample, SampleOperator, Stage, require
 from feedline._ops.frames import FrameOperator, ImageForms, as_planes, require_channels
 from feedline._ops.geometry.plan import REFLECT_101, origin_of
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Ints, PerSample, argument
 from feedline._ops.stages import Inputs, input_of, sample_kernel
-from feedline._storage.batch import Batch
+from feedline._storage.batch import BYTE, Batch
 
-cv2 = deferred("cv2")
+cv2, imagecodecs = deferred("cv2"), deferred("imagecodecs")
 
 # OpenCV makes a share of each 65,536 pixels, rounded, and needs no other thread for one share.
 _STRIP_PIXELS = 96_000
@@ -34,6 +36,11 @@ _TARGETS = {
     "gray_ocv": "GRAY",
 }
 _MARGIN, _VNG_MARGIN = 2, 8  # the rows that an algorithm reads, or treats as a border
+_RUN = 32  # pixels in a vector
+_LEAST_SIDES = 4, _RUN + 2
+_by_turns = vector.shuffler(lambda lanes: [i + i % 2 * lanes for i in range(lanes)])
+_as_pixels = vector.shuffler(lambda _: [i // 3 + i % 3 * _RUN for i in range(3 * _RUN)])
+
 _JPEG_FORMS = ImageForms("uint8", "HWC FHWC")
 _LONGEST_SIDE = 65500  # libjpeg's limit
 
@@ -101,12 +108,72 @@ class Debayer(FrameOperator):
                 convert_color(mosaic, code, result, margin)
         return Sample(out, layout)
 
+    def prepare_frames(self, image: Batch) -> Stage | None:  # type: ignore[override]
+        """A kernel has the usual method, for bytes."""
+        shapes, layout = image.shapes(), _FORMS.layout_of(image)
+        is_usual = self.algorithm == "bilinear_ocv" and image.dtype is DataType.UINT8
+        if not is_usual or layout not in ("HW", "HWC") or (shapes[:, 2:] != 1).any():
+            return None
+        sides, positions = shapes[:, :2], self.column("blue_position")
+        if (sides % 2).any() or (sides < _LEAST_SIDES).any() or positions.shape[1] != 2:
+            return None
+        require((positions == 0) | (positions == 1), "'blue_position' must be 0 or 1")
+        shapes = np.column_stack([sides, np.full(len(sides), 3)])
+        return Stage(demosaic.with_tables(shapes, positions.astype(np.int64)), shapes, BYTE, "HWC")
+
     def _code(self) -> int:
         position = self.blue_position * 2 if len(self.blue_position) == 1 else self.blue_position
         if position not in _PATTERNS:
             found = list(self.blue_position)
             raise ValueError(f"'blue_position' must be two numbers, each 0 or 1, not {found}")
         return getattr(cv2, f"COLOR_Bayer{_PATTERNS[position]}2{_TARGETS[self.algorithm]}")
+
+
+@inlined
+def _around(row: Bytes, x: int) -> tuple[Vector, Vector]:
+    """The levels from `x` on, and the sums of their two neighbours in the row."""
+    left = vector.convert(vector.load(row, x - 1, _RUN), np.int16)
+    right = vector.convert(vector.load(row, x + 1, _RUN), np.int16)
+    return vector.convert(vector.load(row, x, _RUN), np.int16), left + right
+
+
+@inlined
+def _in_turns(first: Vector, second: Vector, swaps: bool) -> Vector:
+    """Bytes from the first in even lanes and from the second in odd ones, or the other way."""
+    return vector.convert(_by_turns(second, first) if swaps else _by_turns(first, second), np.uint8)
+
+
+@sample_kernel
+def demosaic(
+    sample: int,
+    inputs: Inputs,
+    target: Bytes,
+    scratch: Bytes,
+    shapes: Int64Table,
+    blues: Int64Table,
+) -> None:
+    """Bilinear. As in OpenCV, the pixels of the border repeat their inner neighbours."""
+    (mosaic,), (height, width, _) = input_of(inputs, 0, np.uint8), shapes[sample]
+    blue_row, blue_column = blues[sample % len(blues)]
+    for y in range(1, height - 1):
+        has_blue, out = (y - 1) % 2 == blue_row, target[3 * y * width :][: 3 * width]
+        green_first = (blue_column == 1) == has_blue
+        for start in range(1, width - 1, _RUN):
+            x = min(start, width - 1 - _RUN)  # the last vector overlaps the one before
+            above, beside_above = _around(mosaic[(y - 1) * width :], x)
+            own, beside = _around(mosaic[y * width :], x)
+            below, beside_below = _around(mosaic[(y + 1) * width :], x)
+            green = _in_turns((beside + above + below + 2) >> 2, own, green_first)
+            in_row = _in_turns(own, (beside + 1) >> 1, green_first)
+            across = _in_turns(
+                (beside_above + beside_below + 2) >> 2, (above + below + 1) >> 1, green_first
+            )
+            red, blue = (across, in_row) if has_blue else (in_row, across)
+            vector.store(out, 3 * x, _as_pixels(vector.join(red, green), vector.join(blue, blue)))
+        copy_bytes(out[:3], out[3:])
+        copy_bytes(out[-3:], out[-6:])
+    copy_bytes(target[: 3 * width], target[3 * width :])
+    copy_bytes(target[-3 * width :], target[-6 * width :])
 
 
 @register("jpeg_compression_distortion")
@@ -125,15 +192,13 @@ class JpegCompressionDistortion(SampleOperator):
         if max(pixels.shape[-3:]) > _LONGEST_SIDE:
             raise ValueError(f"a JPEG can't have a side of more than {_LONGEST_SIDE} pixels")
         out = self.output(pixels.shape, pixels.dtype)
-        options = [cv2.IMWRITE_JPEG_QUALITY, min(max(self.quality, 1), 100)]
+        quality = min(max(self.quality, 1), 100)
         if out.size:
             for frame, result in zip(
                 as_planes(pixels, layout), as_planes(out, layout), strict=True
             ):
-                _, file = cv2.imencode(
-                    ".jpg", convert_color(frame, cv2.COLOR_RGB2BGR, result), options
-                )
-                result[...] = cast(np.ndarray, cv2.imdecode(file, cv2.IMREAD_COLOR_RGB))
+                file = imagecodecs.jpeg8_encode(frame, quality, subsampling="420")
+                imagecodecs.jpeg8_decode(file, out=result)
         return Sample(out, layout)
 
 

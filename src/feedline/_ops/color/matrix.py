@@ -341,6 +341,7 @@ def _map_pixels(
     settings: Float64Table,
     matrices: Float32s,
     channels: tuple[int, int],
+    stages: int,
 ) -> None:
     """Needs at least one vector of pixels, as the last vector overlaps the one before."""
     source_channels, target_channels = channels
@@ -350,7 +351,7 @@ def _map_pixels(
     for block in range((last_source + source_step - 1) // source_step + 1):
         at = min(block * source_step, last_source)
         red, green, blue = _load(source, reads_floats, at, source_channels)
-        for stage in range(len(settings)):
+        for stage in range(stages):
             at = stage * MATRIX_SIZE
             if settings[stage, _MIXES]:
                 red, green, blue = (
@@ -403,7 +404,13 @@ def apply_matrices(
     results, is_staged = target, is_short or not (writes_bytes or keeps_type(storing))
     if is_staged:
         results, rest = carve(rest, 4 * max(size, _LANES * target_channels), np.uint8)
-    channels = source_channels, target_channels
-    _map_pixels(source, not reads_bytes, results, not writes_bytes, settings, matrices, channels)
+    channels, stages = (source_channels, target_channels), len(settings)
+    if reads_bytes and writes_bytes and stages == 1 and channels == (3, 1):
+        # With these as constants, the compiler drops the two channels that are not stored.
+        _map_pixels(source, False, results, False, settings, matrices, (3, 1), 1)
+    else:
+        _map_pixels(
+            source, not reads_bytes, results, not writes_bytes, settings, matrices, channels, stages
+        )
     if is_staged:
         convert_at(storing, address_of(results), address_of(target), size)

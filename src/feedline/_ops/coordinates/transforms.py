@@ -18,6 +18,8 @@ from feedline._storage.batch import Batch
 _MAX_DIMENSIONS = 6
 _MATRIX, _SEQUENCE = "**", "F**"
 _SHEAR_DIMENSIONS = {2: 2, 6: 3}
+_OFF_DIAGONAL = {count: np.flatnonzero(1 - np.eye(count)) for count in (2, 3)}
+_NO_OFFSET = np.zeros((1, 1))
 
 
 def rotations(degrees: np.ndarray, axes: np.ndarray | None = None) -> np.ndarray:
@@ -102,7 +104,7 @@ class _Centred(_Transform):
 
     def about_centre(self, linear: np.ndarray) -> list[np.ndarray]:
         if not self.given("center"):
-            return [_affine(linear, np.zeros((1, 1)))]
+            return [_affine(linear, _NO_OFFSET)]
         centre = self.column("center")
         if centre.shape[1] != linear.shape[1]:
             raise ValueError(f"'center' needs {linear.shape[1]} values, not {centre.shape[1]}")
@@ -188,8 +190,8 @@ class Shear(_Centred):
         if self.given("angles"):
             require(np.abs(factors) <= 90, "'angles' must be from -90 to 90")
             factors = np.tan(np.radians(factors))
-        linear = np.ones((len(factors), count, count))
-        linear[:, ~np.eye(count, dtype=bool)] = factors
+        linear = _identity(count, self._name).repeat(len(factors), 0)
+        linear.reshape(len(factors), -1)[:, _OFF_DIAGONAL[count]] = factors
         return self.about_centre(linear)
 
 

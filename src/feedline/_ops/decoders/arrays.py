@@ -61,7 +61,8 @@ class NumpyDecoder(SampleOperator):
         firsts = np.empty(len(files), np.int64)
         sizes, addresses = files.shapes().ravel(), addresses_of(files.samples).ravel()
         find_alike(addresses, sizes, located[0][1], firsts)
-        distinct, rows = np.unique(firsts, return_inverse=True)
+        distinct = np.flatnonzero(np.bincount(firsts))
+        rows = distinct.searchsorted(firsts)
         located += [locate_real_array(files.at(index)) for index in distinct[1:]]
         headers, starts = zip(*located, strict=True)
         dtype = self.dtype.numpy if self.dtype else headers[0].dtype.newbyteorder("=")

@@ -32,7 +32,7 @@ from feedline._ops.geometry.axis_filter import (
     fill_taps,
     tap_count,
 )
-from feedline._ops.geometry.plan import COPY, FILTER, ORIGIN, SIZE, STEP, source_span
+from feedline._ops.geometry.plan import COPY, FILTER, SIZE, STEP, source_span
 from feedline._ops.stages import Inputs, input_of, sample_kernel
 
 SLOTS = 4  # floats a pixel, however many channels it has
@@ -54,6 +54,9 @@ _first_channel = vector.shuffler(lambda lanes: range(0, lanes, SLOTS))
 _second_channel = vector.shuffler(lambda lanes: range(1, lanes, SLOTS))
 _third_channel = vector.shuffler(lambda lanes: range(2, lanes, SLOTS))
 _three_channels = vector.shuffler(lambda lanes: [i for i in range(lanes) if i % SLOTS < 3])
+_mirrored = vector.shuffler(
+    lambda lanes: np.arange(lanes).reshape(LANES, -1)[::-1].ravel().tolist()
+)
 _TWO = 2 * SLOTS
 _first_neighbours = vector.shuffler(lambda lanes: [i for i in range(2 * lanes) if i % _TWO < SLOTS])
 _second_neighbours = vector.shuffler(
@@ -294,9 +297,27 @@ def _spread_column_taps(
 
 
 @inlined
-def _is_plain_crop(plan: Float64Table, form: Int64s) -> bool:
-    copies = plan[0, FILTER] == plan[1, FILTER] == COPY and plan[0, STEP] == plan[1, STEP] == 1
-    return copies and form[ELEMENT] == UINT8 and not form[NORMALIZES]
+def _only_moves_bytes(plan: Float64Table, form: Int64s) -> bool:
+    copies = plan[0, FILTER] == plan[1, FILTER] == COPY
+    is_whole = abs(plan[0, STEP]) == abs(plan[1, STEP]) == 1
+    return copies and is_whole and form[ELEMENT] == UINT8 and not form[NORMALIZES]
+
+
+@routine
+def _mirror_row(row: Bytes, channels: int, out: Bytes) -> None:
+    step, done = LANES * channels, 0
+    while done < len(row) and len(row) >= step and channels in (1, 3):
+        start = min(done, len(row) - step)  # the last vector overlaps the one before
+        if channels == 1:
+            pixels = vector.load(row, len(row) - step - start, LANES)
+            vector.store(out, start, _mirrored(pixels, pixels))
+        else:
+            triples = vector.load(row, len(row) - step - start, _PERIOD)
+            vector.store(out, start, _mirrored(triples, triples))
+        done += step
+    for start in range(done, len(row), channels):
+        for channel in range(channels):
+            write(out, start + channel, read(row, len(row) - channels - start + channel))
 
 
 @routine
@@ -326,10 +347,14 @@ def render(
         return
     left, right = source_span(plan[1])
     span = (right - left) * channels
-    if _is_plain_crop(plan, form):
+    if _only_moves_bytes(plan, form):
+        top, bottom = source_span(plan[0])
         for y in range(height):
-            start = (int(plan[0, ORIGIN]) + y) * stride + left * channels
-            copy_bytes(target[y * span :], source[start : start + span])
+            start = (top + y if plan[0, STEP] > 0 else bottom - 1 - y) * stride + left * channels
+            if plan[1, STEP] > 0:
+                copy_bytes(target[y * span :], source[start : start + span])
+            else:
+                _mirror_row(source[start : start + span], channels, target[y * span :])
         return
 
     row_taps, column_taps, padded = tap_count(plan[0]), tap_count(plan[1]), _padded(width)

@@ -9,9 +9,8 @@ import numpy as np
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._native.hashing import unit_draw
-from feedline._native.jit import Bytes, Float64s, Float64Table, Int64Table, inlined, routine
-from feedline._native.memory import address_of, array_at, stack_words
-from feedline._native.ufuncs import apply_loop, loop_of
+from feedline._native.jit import Bytes, Float64s, Float64Table, inlined, routine
+from feedline._native.memory import address_of, array_at, bits_of, float_from, stack_words
 from feedline._ops.base import Sample, SampleOperator, Stage, require, settled_by
 from feedline._ops.conversion import convert
 from feedline._ops.random.draws import RandomOperator, unit_draws
@@ -32,7 +31,38 @@ _WRITTEN = tuple(map(np.dtype, ("float64", "float32", "int32", "int64", "bool"))
 _FLOAT64, _FLOAT32, _INT32, _INT64, _BOOL = range(len(_WRITTEN))
 _BLOCK = 512  # values drawn at a time
 _NO_INPUTS, _NO_SCRATCH = np.empty((0, 2), np.int64), np.empty(0, BYTE)
-_LOG1P_AND_COS = np.array([loop_of(each, np.dtype(np.float64)) for each in (np.log1p, np.cos)])
+
+# The C library's logarithm and cosine take one value at a time. These series are as exact, to the
+# last bit or two of a float64, and a loop over them becomes vector code.
+_FRACTION_BITS, _BITS_OF_ROOT_HALF = 52, int(np.float64(0.5**0.5).view(np.int64))
+_ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
+_SINE_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
+_REST_OF_PI = 1.2246467991473532e-16  # that a float64 lacks
+
+
+@inlined
+def _series(x: float, terms: tuple[float, ...]) -> float:
+    """Of odd powers, the highest first."""
+    total, square = 0.0, x * x
+    for term in terms:
+        total = total * square + term
+    return total * x
+
+
+@inlined
+def _logarithm(x: float) -> float:
+    exponent = bits_of(x) - _BITS_OF_ROOT_HALF >> _FRACTION_BITS
+    near_one = float_from(bits_of(x) - (exponent << _FRACTION_BITS))
+    return np.int32(exponent) * math.log(2) + _series(
+        (near_one - 1) / (near_one + 1), _ATANH_SERIES
+    )  # type: ignore[return-value]
+
+
+@inlined
+def _cosine(angle: float) -> float:
+    """From 0 to 2 pi, as the sine of the distance to the nearer zero."""
+    rising = angle - np.pi - np.pi / 2 - 1.5 * _REST_OF_PI
+    return _series(rising if angle > np.pi else np.pi / 2 - angle + _REST_OF_PI / 2, _SINE_SERIES)
 
 
 @inlined
@@ -79,19 +109,15 @@ def _johnk_draw(key: int, alpha: float, beta: float) -> float:
 
 @routine
 def _draw_block(
-    key: int, sample: int, first: int, kind: int, given: Float64s, loops: Int64Table, out: Float64s
+    key: int, sample: int, first: int, kind: int, given: Float64s, out: Float64s
 ) -> None:
     """A sample's values from the one numbered `first` on. `given` has its parameters."""
     one, other, last = given[0], given[min(1, len(given) - 1)], given[-1]
     if kind == _NORMAL:  # the Box-Muller transform
-        angles = array_at(address_of(stack_words(_BLOCK)), len(out), np.float64)
         for n in range(len(out)):
-            out[n] = -unit_draw(key, sample, 2 * (first + n))
-            angles[n] = 2 * np.pi * unit_draw(key, sample, 2 * (first + n) + 1)
-        apply_loop(loops[0], out)
-        apply_loop(loops[1], angles)
-        for n in range(len(out)):
-            out[n] = one + other * (math.sqrt(-2 * out[n]) * angles[n])
+            radius = math.sqrt(-2 * _logarithm(1 - unit_draw(key, sample, 2 * (first + n))))
+            angle = 2 * np.pi * unit_draw(key, sample, 2 * (first + n) + 1)
+            out[n] = one + other * (radius * _cosine(angle))
         return
     for n in range(len(out)):
         out[n] = unit_draw(key, sample, first + n)
@@ -140,7 +166,6 @@ def draw_values(
     key: int,
     kind: int,
     parameters: Float64Table,
-    loops: Int64Table,
     element: int,
     itemsize: int,
 ) -> None:
@@ -151,7 +176,7 @@ def draw_values(
         given = parameters[each if len(parameters) > 1 else 0]
         for first in range(0, count, _BLOCK):
             values = block[: count - first]
-            _draw_block(key, each, first, kind, given, loops, values)
+            _draw_block(key, each, first, kind, given, values)
             _write_block(values, element, address)
             address += len(values) * itemsize
 
@@ -214,7 +239,7 @@ class Distribution(ShapedDraws):
         table, wanted = np.hstack(np.broadcast_arrays(*columns)), self.element.numpy
         element = _WRITTEN.index(wanted) if wanted in _WRITTEN else _FLOAT64
         written = _WRITTEN[element]
-        return wanted, written, (kind, table, _LOG1P_AND_COS, element, written.itemsize)
+        return wanted, written, (kind, table, element, written.itemsize)
 
     @property
     def element(self) -> DataType:
