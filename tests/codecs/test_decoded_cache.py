@@ -1,3 +1,4 @@
+import itertools
 from unittest import mock
 
 import numpy as np
@@ -89,3 +90,15 @@ def test_dalis_arguments_turn_it_on_and_are_no_part_of_a_checkpoint(files, tmp_p
 def test_a_negative_limit_is_refused():
     with pytest.raises(ArgumentError, match="decoded_cache_limit"):
         Pipeline(1, decoded_cache_limit=-1)
+
+
+@pytest.mark.parametrize(("kind", "options"), [("BMP", {}), ("PNG", {"compress_level": 0})])
+def test_sparse_uncompressed_masks_are_told_apart(kind, options):
+    masks = np.zeros((120, 128, 128), np.uint8)
+    for mask, rows in zip(masks, itertools.combinations(range(16), 2), strict=True):
+        mask[rows, 5] = 1
+    files = feed([encode(mask, kind, **options) for mask in masks])
+    node = fn.decoders.image(files, palette_indices=True)
+    pipeline = pipeline_of(node, batch_size=120, decoded_cache_limit=LIMIT)
+    for _ in range(2):
+        np.testing.assert_array_equal(pipeline.run()[0].as_array()[..., 0], masks)

@@ -129,3 +129,16 @@ def test_mutated_webp_files_give_pixels_or_an_error():
         content[random.integers(min(len(content), 60))] = random.integers(256)
         kinds.add(type(outcome(decoder, bytes(content))))
     assert kinds == {bytes, str}
+
+
+@pytest.mark.parametrize("lossless", [False, True])
+def test_damage_below_the_window_of_a_webp_is_judged_as_the_libraries_judge_it(lossless):
+    random, kinds = np.random.default_rng(6), set()
+    whole = encode(noise(120, 60, 3) // 8, "WEBP", lossless=lossless, quality=95)
+    ours, theirs = (WindowDecoder(backend=x) for x in ("cpu", "interpreter"))
+    for _ in range(40):
+        content, start = whole.copy(), random.integers(len(whole) // 2, len(whole) - 99)
+        content[start : start + 90] = random.integers(0, 256, 90)
+        kinds.add(type(expected := outcome(theirs, content.tobytes())))
+        assert outcome(ours, content.tobytes()) == outcome(ours, content.tobytes()) == expected
+    assert kinds == {bytes, str} or lossless  # whose codes seldom go wrong

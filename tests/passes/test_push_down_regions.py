@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from graph_passes import counts, through
-from graph_runs import REFERENCE, encode, feed, noise, run
+from graph_runs import REFERENCE, encode, feed, noise, pipeline_of, run
 
 from feedline import fn, types
 from feedline._codecs import images
@@ -116,3 +116,24 @@ def test_a_resize_with_several_readers_is_narrowed_after_any_operator():
     image = fn.resize(decoded() * 2, size=[40, 40])
     graph = through(push_down_regions, corner(image, 4, 4), corner(image, 5, 5))
     assert counts(graph)["footprint"] == 1
+
+
+@pytest.mark.parametrize("backend", ["cpu", "interpreter"])
+@pytest.mark.parametrize("interpolation", [types.INTERP_NN, types.INTERP_LINEAR])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_warp_makes_only_its_crop_with_the_same_pixels(backend, interpolation, channels):
+    images = feed([noise(50 + 9 * n, 90 - n, channels, seed=n) for n in range(6)], "HWC", True)
+    angle, options = fn.random.uniform(range=[-50, 50], seed=1), {"interp_type": interpolation}
+    warps = [
+        fn.rotate(images, angle=angle, **options),
+        fn.rotate(images, angle=angle, keep_size=True, fill_value=9, **options),
+        fn.warp_affine(images, fn.transforms.rotation(angle=angle), size=[60, 45], **options),
+    ]
+    place = fn.random.uniform(range=[0, 1], seed=2)
+    window = {"crop_pos_x": place, "crop_pos_y": 1 - place, "out_of_bounds_policy": "pad"}
+    crops = [fn.crop(each, crop=[55, 33], **window) for each in warps]
+    settings = {"batch_size": 6, "backend": backend, "optimize": True}
+    assert pipeline_of(*crops, **settings).explain().count(".window") == len(warps)
+    assert ".window" not in pipeline_of(*crops, *warps, **settings).explain()
+    for got, wanted in zip(run(*crops, **settings), run(*crops, *warps, **settings), strict=False):
+        np.testing.assert_array_equal(got.samples, wanted.samples)

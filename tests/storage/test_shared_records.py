@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -153,7 +154,8 @@ def test_whatever_fails_a_store_is_private(name, monkeypatch, obstacle):
         elif obstacle == "no sockets":
             monkeypatch.setattr(shared_memory.socket, "AF_UNIX", -5)
         elif obstacle == "no memfd":
-            monkeypatch.delattr(os, "memfd_create")
+            first.close()
+            monkeypatch.setattr(os, "memfd_create", mock.Mock(side_effect=OSError))
         else:
             label = first._memory._label
             first.close()
@@ -161,3 +163,8 @@ def test_whatever_fails_a_store_is_private(name, monkeypatch, obstacle):
         second = DecodedCache(LIMIT, name)
     assert second.counts().records == 0 and fetch(second, 2)[0] == 3
     assert second.counts().records == 1
+
+
+def test_a_limit_on_addresses_is_mostly_left_to_the_user(monkeypatch):
+    monkeypatch.setattr("resource.getrlimit", lambda _: (LIMIT, LIMIT))
+    assert DecodedCache(LIMIT).words.nbytes == LIMIT // 16

@@ -30,6 +30,7 @@ from torch_images import (
 )
 
 from feedline import DataLoader
+from feedline._torch import views
 
 
 @pytest.fixture
@@ -151,6 +152,7 @@ def test_buffers_are_used_again_only_when_their_batch_is_dropped(root):
 
 
 def test_workers_share_one_index_and_the_process_is_unchanged(root):
+    views._indexes.clear()
     dataset, opener = Own(root), Image.OPEN["JPEG"]
     transform, loader = dataset.transforms["train"], DataLoader(dataset, 3, num_workers=2)
     for _ in range(3):

@@ -40,6 +40,7 @@ from feedline._native.hashing import derive_key
 from feedline._ops.context import Resources
 from feedline._ops.readers.external_source import ExternalSource
 from feedline._ops.registry import operator_class
+from feedline._ops.structure.fused import members_of
 from feedline._passes.manager import analyse, transform
 from feedline._storage.gpu import Gpu
 from feedline._storage.pool import BufferPool
@@ -116,11 +117,13 @@ class Internals:
         gpu = open_gpu(graph, settings)
         program, orders = _compiled(graph, settings, gpu)
         job = job_name(any(node.attributes.get("num_shards", 1) > 1 for node in graph.nodes))
+        steps = (member for step in program.steps for member in members_of(step.node))
+        decodes = any(member.op == "decode_window" for member in steps)
         resources = Resources(
             settings.batch_size,
             BufferPool(),
             settings.max_image_pixels,
-            _open_index(settings, job),
+            _open_index(settings, settings.index_memory_limit if decodes else 0, job),
             gpu,
             settings.thread_count,
             _open_cache(settings, graph, program, job),
@@ -348,9 +351,9 @@ def _compiled(
     return program, orders_of(program.readers, settings.enable_checkpointing)
 
 
-def _open_index(settings: Settings, job: str | None) -> EntropyIndex:
+def _open_index(settings: Settings, limit: int, job: str | None) -> EntropyIndex:
     try:
-        return EntropyIndex(settings.index_memory_limit, settings.index_dir, job)
+        return EntropyIndex(limit, settings.index_dir, job)
     except (OSError, ValueError) as error:
         problem = f"'index_dir' must be a folder, or a place where one can be made: {error}"
         raise mistake(problem) from None

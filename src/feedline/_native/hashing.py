@@ -9,8 +9,8 @@ from feedline._native.jit import inlined
 
 # The constants and shifts of SplitMix64.
 _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
-_FIRST_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
-_SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
+FIRST_FACTOR = np.uint64(0xBF58476D1CE4E5B9)
+SECOND_FACTOR = np.uint64(0x94D049BB133111EB)
 STEP_FACTOR = 0x5851F42D4C957F2D  # odd, and unrelated to the increment
 _FRACTION_BITS = 53
 
@@ -40,8 +40,8 @@ def step_key(seed: int, family: str, epoch: int, step: int) -> Key:
 @inlined
 def mix(key: int, counter: int) -> int:
     state = np.uint64(key) + (np.uint64(counter) + np.uint64(1)) * _INCREMENT
-    state = (state ^ (state >> np.uint64(30))) * _FIRST_FACTOR
-    state = (state ^ (state >> np.uint64(27))) * _SECOND_FACTOR
+    state = (state ^ (state >> np.uint64(30))) * FIRST_FACTOR
+    state = (state ^ (state >> np.uint64(27))) * SECOND_FACTOR
     return int(np.int64(state ^ (state >> np.uint64(31))))
 
 

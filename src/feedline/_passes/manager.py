@@ -23,6 +23,7 @@ from feedline._passes.simplifying import (
     forward_shapes,
     lower_to_primitives,
     merge_equal_nodes,
+    plan_cropped_warps,
     push_down_regions,
     remove_dead_nodes,
 )
@@ -78,6 +79,7 @@ def transform(
     graph = analysis.narrow_generators(analysis.split_video_sources(graph))
     if has_kernel is None:
         passes = [*(OPTIMIZATIONS if optimize else [lower_to_primitives] if claims else [])]
+        passes[1:1] = [plan_cropped_warps] if optimize and not claims else []
         passes += [remove_dead_nodes, *claims, remove_dead_nodes] if claims else []
         passes += [fuse_clip_path, fuse_steps, remove_dead_nodes, group_tables] if optimize else []
         return run_passes(graph, [*passes, insert_copies, analysis.give_readers_indices])

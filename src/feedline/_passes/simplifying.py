@@ -9,14 +9,20 @@ import numpy as np
 from feedline._ir.graph import Graph, Node, Value
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import TensorType
-from feedline._ops.base import Effect, citing
+from feedline._ops.base import Effect, citing, is_sequence
 from feedline._ops.context import Context, Resources, Tick
 from feedline._ops.evaluation import evaluate
 from feedline._ops.registry import derive, lowered, operator_class, operator_of
 
 # The pixel limit belongs to the pipeline, and a partition's rows to the batch.
 _NEEDS_THE_RUN = ("decode_window", "video_cues", "decode_clip", "partition")
-_NARROWABLE = ("decode_window", "decode_clip", "sample")  # each takes its source, and then a plan
+_WARPS = ("rotate", "warp_affine")
+_NARROWABLE = (
+    "decode_window",
+    "decode_clip",
+    "sample",
+    *(f"{op}.window" for op in _WARPS),
+)  # each takes its source, and then a plan
 
 
 def remove_dead_nodes(graph: Graph) -> Graph:
@@ -77,6 +83,27 @@ def _exact(value: Any) -> Hashable:
     return repr(value)
 
 
+def plan_cropped_warps(graph: Graph) -> Graph:
+    """Give a warp of images a plan, if only samplings read it. Only the CPU has this form."""
+    if not any(node.op in _WARPS for node in graph.nodes):
+        return graph
+    users = graph.users()
+    readers = ({x and x.op for x in users[Value(node)]} - {"whole"} for node in graph.nodes)
+    is_cropped = iter([each == {"sample"} for each in readers])
+
+    def planned(node: Node) -> Sequence[Value] | None:
+        if not (next(is_cropped) and node.op in _WARPS and node.types[0].layout == "HWC"):
+            return None
+        whole, given = derive(node, "whole", node.inputs[0]), node.inputs[1:]
+        if any(is_sequence(x.type.layout or "") or x.type.layout is None for x in node.operands):
+            return None
+        plans = node.changed(op=f"{node.op}.plan", inputs=(whole, *given), types=(whole.type,))
+        inputs = node.inputs[0], Value(plans), *given
+        return node.changed(op=f"{node.op}.window", inputs=inputs).outputs
+
+    return graph.rewrite(planned)
+
+
 def forward_shapes(graph: Graph) -> Graph:
     return graph.rewrite(_from_plan)
 
@@ -88,7 +115,7 @@ def _from_plan(node: Node) -> Sequence[Value] | None:
     image = node.inputs[0]
     while _keeps_shape(image):
         image = image.node.inputs[0]
-    if image.node.op in ("sample", "decode_window", "decode_clip"):
+    if image.node.op in _NARROWABLE:
         return [image.node.inputs[1]]
     return None if image == node.inputs[0] else [derive(node, "whole", image)]
 

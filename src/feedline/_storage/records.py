@@ -9,15 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline._native import vector
-from feedline._native.hashing import mix
 from feedline._native.jit import Bytes, Int64s, inlined, kernel, routine, viewing
 from feedline._native.memory import (
     address_of,
     array_at,
     copy_bytes,
     fetch_add,
-    stack_words,
     swap_if,
 )
 from feedline._storage.shared_memory import SharedWords
@@ -34,11 +31,6 @@ EMPTY_WORDS = _ROOTS + (1 << _ROOT_BITS)
 # Before a record are its two branches, and the unsaved record that came before it.
 _BRANCHES, _OLDER, _LINK_WORDS = -3, -1, 3
 _NONE = 0
-
-_STRIPE_BYTES = 128
-_LANES = _STRIPE_BYTES // 8
-_LOW_HALF = 0xFFFFFFFF
-_SALT_STEP = 0x2545F4914F6CDD1D  # odd, so no two stripes share a salt
 
 Key = tuple[int, int]
 
@@ -80,35 +72,6 @@ class Store:
     def close(self) -> None:
         """The memory goes when the last kernel and the last process have let go of it."""
         self._memory = SharedWords(EMPTY_WORDS, EMPTY_WORDS)
-
-
-@routine
-def digest(data: Bytes) -> Key:
-    """A 128-bit key for a file's bytes, at memory speed.
-
-    It tells apart files that differ by accident or by editing, and need not withstand forgery: a
-    record under a forged key gives wrong pixels for that file, and nothing worse.
-    """
-    whole = len(data) - len(data) % _STRIPE_BYTES
-    rest = array_at(address_of(stack_words(_LANES)), _STRIPE_BYTES, np.uint8)
-    vector.store(rest, 0, vector.splat(0, np.uint8, _STRIPE_BYTES))
-    copy_bytes(rest, data[whole:])
-    # The sums change with any one word, and the salted products with any move of words.
-    sums = vector.reinterpret(vector.load(rest, 0, _STRIPE_BYTES), np.uint64)
-    running = products = salt = vector.splat(0, np.uint64, _LANES)
-    for start in range(0, whole, _STRIPE_BYTES):
-        words = vector.reinterpret(vector.load(data, start, _STRIPE_BYTES), np.uint64)
-        salt = salt + _SALT_STEP
-        salted = words ^ salt
-        products = products + (salted & _LOW_HALF) * (salted >> 32)
-        sums = sums + words
-        running = running + sums
-    first, second = len(data), -len(data)
-    for totals in (sums, running, products):
-        for number in range(_LANES):
-            total = vector.lane(vector.reinterpret(totals, np.int64), number)
-            first, second = mix(first ^ total, 1), mix(second + total, 2)
-    return first, second
 
 
 @routine

@@ -8,6 +8,7 @@ same user. Whatever fails, the process gets memory of its own.
 import mmap
 import os
 import struct
+import sys
 import time
 import weakref
 from contextlib import suppress
@@ -19,12 +20,12 @@ import numpy as np
 from feedline._native.deferred import deferred
 from feedline._native.hashing import derive_key
 
-socket = deferred("socket")
+resource, socket = deferred("resource"), deferred("socket")
 
 _PRIVATE = 0o600
 _CREDENTIALS = struct.Struct("iII")  # process, user and group
 _MEETING_TRIES, _MEETING_PAUSE = 20, 0.005  # seconds
-_SHRINKING = 4
+_SHRINKING, _SHARE_OF_ADDRESSES = 4, 16
 
 
 class SharedWords:
@@ -48,16 +49,17 @@ class SharedWords:
         self.words = self._opened(sender)
 
     def _opened(self, maker: int | None) -> np.ndarray:
-        count = self._count
-        while count > self._least:
+        size = 8 * min(self._count, _most_words())
+        if size > 8 * self._least and hasattr(os, "memfd_create"):
             with suppress(OSError, OverflowError):
-                return np.frombuffer(self._mapped(8 * count, maker), np.int64)
-            count //= _SHRINKING
+                return np.frombuffer(self._mapped(size, maker), np.int64)
+        while size > 8 * self._least:
+            with suppress(OSError, OverflowError):
+                return np.frombuffer(mmap.mmap(-1, size), np.int64)  # which only forks share
+            size = size // (8 * _SHRINKING) * 8
         return np.zeros(self._least, np.int64)
 
     def _mapped(self, size: int, maker: int | None) -> mmap.mmap:
-        if not hasattr(os, "memfd_create"):
-            return mmap.mmap(-1, size)
         with suppress(OSError):
             maker = maker or (self._first_to_come() if self._meets else None)
             for _ in range(_MEETING_TRIES if maker else 0):
@@ -98,6 +100,14 @@ class SharedWords:
                         if (found.st_uid, found.st_size) == (os.geteuid(), size):
                             return _map(theirs.fileno(), size)
         return None
+
+
+def _most_words() -> int:
+    """Under `ulimit -v` pages count though they are not in use, and the user needs most of them."""
+    if os.name != "posix":
+        return sys.maxsize
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return limit // (8 * _SHARE_OF_ADDRESSES) if limit > 0 else sys.maxsize
 
 
 def _map(descriptor: int, size: int) -> mmap.mmap:

@@ -128,6 +128,7 @@ class Epoch:
                 batch, notes = next(self._batches)
             except StopIteration:
                 self._position.has_ended = True
+                self._warn_of_an_unused_cache()
                 raise
             except Exception as error:
                 if not isinstance(error, TimedOut):
@@ -137,6 +138,12 @@ class Epoch:
                 self._position.note(notes)
         self._note(notes)
         return batch if self._move is None else pytree.tree_map(self._move, batch)
+
+    def _warn_of_an_unused_cache(self) -> None:
+        cache = self._progress.runner.native.stores.cache
+        if self._loader.decoded_cache_limit and not cache.counts().records:
+            problem = "'decoded_cache_limit' is set, but no image was kept. It serves folders of"
+            warnings.warn(f"{problem} images, and JPEG files that workers open", stacklevel=3)
 
     def _note(self, notes: Notes) -> None:
         loader, progress = self._loader, self._progress

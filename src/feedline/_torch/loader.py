@@ -69,6 +69,8 @@ class DataLoader(TorchLoader[_Sample]):
         given = batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn, pin_memory
         more = drop_last, timeout, worker_init_fn, multiprocessing_context, generator
         super().__init__(views.outer_view(dataset), *given, *more, **kwargs)
+        if decoded_cache_limit:  # now, as a trainer may make a loader of its own from the dataset
+            self._own().runner.open_stores(decoded_cache_limit)
 
     def __iter__(self) -> Any:
         if isinstance(self.dataset, data.IterDataPipe | data.MapDataPipe):

@@ -9,9 +9,10 @@ So a plain loader that a framework makes of it is fast too.
 import abc
 import copy
 import functools
-import operator
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Generic
 
 import torch
@@ -110,24 +111,31 @@ class _OuterIterable(_Outer):
         return iter(self._feedline_state.in_use())
 
 
+_indexes: "weakref.WeakValueDictionary[str | None, Store]" = weakref.WeakValueDictionary()
+"""By job. Entries go by a file's bytes, so all loaders of a process can use one."""
+
+
 class Runner:
     """What runs one dataset, and lasts from epoch to epoch."""
 
     def __init__(self, dataset: Any, stores: Stores | None = None) -> None:
         self.dataset, self._inner = dataset, _view(dataset, _Inner, {})
         self.native = NativeBatches(dataset, stores or NO_STORES)
-        self._opened_for: tuple[str | None, int] | None = None
+        self._job: str | None = None
         if stores is None:
             self.open_stores(0)
         self.look_again()
 
     def open_stores(self, cache_limit: int) -> None:
-        """Anew if the limit has changed, or the process has joined a job."""
-        if self._opened_for != (job := job_name(), cache_limit):
-            size = operator.length_hint(self.dataset) if cache_limit else 0
-            cache = DecodedCache(cache_limit, job and f"{job}/loader/{size}")
-            self.native.stores = Stores(Store(DEFAULT_MEMORY_LIMIT, job and f"{job}/index"), cache)
-            self._opened_for = job, cache_limit
+        """The cache stays, unless a larger one is asked for or the process has joined a job."""
+        job, cache, size = job_name(), self.native.stores.cache, 0
+        if cache_limit > cache.limit or (cache.limit and job != self._job):
+            with suppress(TypeError, NotImplementedError):
+                size = len(self.dataset)
+            cache = DecodedCache(max(cache_limit, cache.limit), job and f"{job}/loader/{size}")
+        if (index := _indexes.get(job)) is None:
+            index = _indexes[job] = Store(DEFAULT_MEMORY_LIMIT, job and f"{job}/index")
+        self.native.stores, self._job = Stores(index, cache), job
 
     def look_again(self) -> None:
         self._holds_transforms = holds_transforms(self.dataset)

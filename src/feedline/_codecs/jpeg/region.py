@@ -16,6 +16,7 @@ from feedline._codecs.jpeg.planes import (
 )
 from feedline._codecs.jpeg.steps import STEP_WORDS, build_steps, lay_out_steps
 from feedline._codecs.jpeg.survey import MOST_BLOCKS_PAST_THE_END, survey_bytes, survey_scan
+from feedline._codecs.native.digests import digest_of_coded
 from feedline._codecs.native.picture import (
     BLUE_FIRST,
     COEFFICIENTS,
@@ -125,7 +126,7 @@ def _decode_sequential(
 @inlined
 def _key_of(data: Bytes) -> records.Key:
     """A stored index may hold a cut and padded file under its plain digest, so those differ."""
-    first, second = records.digest(data)
+    first, second = digest_of_coded(data)
     ends_in_zeros = data[len(data) - 1] == 0 or read_integer(data, len(data) - 6, 4, True) == 0
     return first, second ^ ends_in_zeros
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from feedline._native.hashing import derive_key, mix
-from feedline._native.jit import Bytes, Int64s, inlined, kernel
+from feedline._codecs.native.digests import digest_of_any
+from feedline._native.hashing import derive_key
+from feedline._native.jit import Bytes, Int64s, kernel
 from feedline._native.memory import address_of
 from feedline._storage import records
 
@@ -45,19 +46,13 @@ class DecodedCache(records.Store):
         return image
 
 
-@inlined
-def key_of(file: Bytes, form: int) -> records.Key:
-    first, second = records.digest(file)
-    return mix(first, form), second
-
-
 @kernel(nogil=True)
 def _look_up(store: Int64s, file: Bytes, form: int, size: int) -> tuple[int, bool]:
     """The byte at which the image begins, or 0, and whether there is room for it."""
-    kept = records.find(store, key_of(file, form), records.words_for(size))
+    kept = records.find(store, digest_of_any(file, form), records.words_for(size))
     return address_of(kept) - address_of(store) if len(kept) else 0, records.has_room(store, size)
 
 
 @kernel(nogil=True)
 def _keep(store: Int64s, file: Bytes, form: int, image: Bytes) -> None:
-    records.offer(store, key_of(file, form), image)
+    records.offer(store, digest_of_any(file, form), image)

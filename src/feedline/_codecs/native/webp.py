@@ -1,7 +1,12 @@
-"""Still WebP images. libwebp decodes them, and stops at the region's last row."""
+"""Still WebP images. libwebp decodes them, as far as the region's last row.
+
+It can't see damage below that. So a first visit goes on to the image's last row, and notes in the
+index that the file is sound.
+"""
 
 import numpy as np
 
+from feedline._codecs.native.digests import digest_of_any
 from feedline._codecs.native.picture import (
     BLUE_FIRST,
     DECLINED,
@@ -19,6 +24,7 @@ from feedline._codecs.native.picture import (
 )
 from feedline._native.jit import Bytes, Int64s, inlined, kernel, routine
 from feedline._native.memory import address_of, array_at, c_caller, stack_words
+from feedline._storage import records
 
 LIBRARY = "_webp"
 FUNCTIONS = ("WebPInitDecoderConfigInternal", "WebPDecode")
@@ -109,9 +115,12 @@ def decode(
     region, depth = wanted_box(picture), picture.depth
     top, bottom = _widened(region.top, region.bottom, picture.height)
     left, right = _widened(region.left, region.right, picture.width)
-    need = pixel_bytes(Box(top, left, bottom, right), depth)
+    need = pixel_bytes(Box(top, left, picture.height, right), depth)
     if need > len(scratch):
         return need
+    key = digest_of_any(data, 0)
+    is_known = len(records.find(index, key, 1)) > 0
+    bottom = bottom if is_known else picture.height
 
     address = address_of(stack_words(_CONFIG_WORDS))
     if not _call(library[_INITIALIZE], address, np.int32(_INTERFACE_VERSION)):
@@ -124,6 +133,8 @@ def decode(
     config.stride, config.size = (right - left) * depth, need
     if _call(library[_DECODE], address_of(data), len(data), address) != 0:
         return DECLINED
+    if not is_known:
+        records.offer(index, key, data[:8])  # any one word
     if not is_exact:
         inside = Box(region.top - top, region.left - left, region.bottom - top, region.right - left)
         copy_upright(scratch, config.stride, inside, UPRIGHT, depth, out)

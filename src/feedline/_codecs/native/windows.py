@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from feedline._codecs.native import cache as caching
+from feedline._codecs.native.digests import digest_of_any
 from feedline._codecs.native.picture import (
     COEFFICIENTS,
     DECLINED,
@@ -168,7 +168,7 @@ def decode_window(
     picture, (index, cache), key = pictures[0], stores, (0, 0)
     (region, keeps), depth = _ask_for(pictures, window, cache), picture.depth
     if records.has_limit(cache) and picture.form != COEFFICIENTS:
-        key = caching.key_of(data, depth << 8 | picture.form)
+        key = digest_of_any(data, depth << 8 | picture.form)
         kept = records.as_bytes(records.find(cache, key, records.words_for(_whole_bytes(pictures))))
         if len(kept):
             copy_upright(kept, picture.width * depth, region, picture.orientation, depth, out)

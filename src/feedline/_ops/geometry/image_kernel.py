@@ -12,6 +12,7 @@ from feedline._native.jit import (
     Float32Cube,
     Float32s,
     Float64Cube,
+    Float64s,
     Float64Table,
     Int32s,
     Int64s,
@@ -20,7 +21,7 @@ from feedline._native.jit import (
     kernel,
     routine,
 )
-from feedline._native.memory import ALIGNMENT, address_of, carve, copy_bytes, read, write
+from feedline._native.memory import ALIGNMENT, address_of, array_at, carve, copy_bytes, read, write
 from feedline._native.vector import Vector
 from feedline._ops.conversion import rounded_levels
 from feedline._ops.geometry.axis_filter import (
@@ -54,6 +55,9 @@ _first_channel = vector.shuffler(lambda lanes: range(0, lanes, SLOTS))
 _second_channel = vector.shuffler(lambda lanes: range(1, lanes, SLOTS))
 _third_channel = vector.shuffler(lambda lanes: range(2, lanes, SLOTS))
 _three_channels = vector.shuffler(lambda lanes: [i for i in range(lanes) if i % SLOTS < 3])
+_firsts = vector.shuffler(lambda lanes: range(0, lanes, 3))
+_seconds = vector.shuffler(lambda lanes: range(1, lanes, 3))
+_thirds = vector.shuffler(lambda lanes: range(2, lanes, 3))
 _mirrored = vector.shuffler(
     lambda lanes: np.arange(lanes).reshape(LANES, -1)[::-1].ravel().tolist()
 )
@@ -122,21 +126,40 @@ def _store(target: Bytes, offset: int, values: Vector, element: int) -> None:
 
 
 @inlined
-def _emit(line: Float32s, patterns: Float32s, form: Int64s, target: Bytes, spare: Bytes) -> None:
-    element, rounds, phase = form[ELEMENT], form[ROUNDS] != 0, 0
-    for index in range(0, len(target) // element, LANES):
+def _emit_as(
+    element: int, line: Float32s, patterns: Float32s, form: Int64s, target: Bytes, spare: Bytes
+) -> None:
+    rounds, is_plain, phase = form[ROUNDS] != 0, element == UINT8 and not form[NORMALIZES], 0
+    whole = len(target) // (element * LANES) * LANES
+    for index in range(0, whole if is_plain and rounds else 0, LANES):
+        levels = vector.convert(_to_level(vector.load(line, index, LANES)), np.int32)
+        vector.store(target, index, vector.convert(levels, np.uint8))
+    for index in range(0, 0 if is_plain and rounds else whole, LANES):
         values = _finished(vector.load(line, index, LANES), rounds, patterns, phase * TERMS)
-        is_whole = (index + LANES) * element <= len(target)
-        _store(target[index * element :] if is_whole else spare, 0, values, element)
-        if not is_whole:
-            copy_bytes(target[index * element :], spare)
+        _store(target, index * element, values, element)
         phase = phase + LANES if phase + LANES < _PERIOD else 0
+    if whole * element < len(target):
+        values = _finished(
+            vector.load(line, whole, LANES), rounds, patterns, whole % _PERIOD * TERMS
+        )
+        _store(spare, 0, values, element)
+        copy_bytes(target[whole * element :], spare)
+
+
+@routine
+def _emit(line: Float32s, patterns: Float32s, form: Int64s, target: Bytes, spare: Bytes) -> None:
+    if form[ELEMENT] == FLOAT32:
+        _emit_as(FLOAT32, line, patterns, form, target, spare)
+    elif form[ELEMENT] == FLOAT16:
+        _emit_as(FLOAT16, line, patterns, form, target, spare)
+    else:
+        _emit_as(UINT8, line, patterns, form, target, spare)
 
 
 @inlined
 def _arrange(pixels: Float32s, width: int, channels: int, plane: int, line: Float32s) -> None:
     """Drop the unused slots. Channels go `plane` floats apart, or stay interleaved if it is 0."""
-    if channels != 3:
+    if channels not in (1, 3):
         pixel_stride, channel_stride = (1, plane) if plane else (channels, 1)
         for channel in range(channels):
             for x in range(width):
@@ -145,7 +168,9 @@ def _arrange(pixels: Float32s, width: int, channels: int, plane: int, line: Floa
         return
     for x in range(0, width, LANES):
         block = vector.load(pixels, x * SLOTS, BLOCK)
-        if plane:
+        if channels == 1:
+            vector.store(line, x, _first_channel(block, block))
+        elif plane:
             vector.store(line, x, _first_channel(block, block))
             vector.store(line, x + plane, _second_channel(block, block))
             vector.store(line, x + 2 * plane, _third_channel(block, block))
@@ -154,22 +179,20 @@ def _arrange(pixels: Float32s, width: int, channels: int, plane: int, line: Floa
 
 
 @routine
-def _write_row(
-    pixels: Float32s,
+def _write_line(
+    line: Float32s,
+    plane: int,
     patterns: Float32s,
     form: Int64s,
     shape: tuple[int, int, int],
     y: int,
     target: Bytes,
-    line: Float32s,
     spare: Bytes,
 ) -> None:
-    """Write row `y` of an image of `shape`. `pixels` and `line` are padded to whole blocks."""
-    (height, width, channels), planar = shape, form[PLANAR]
-    plane = len(pixels) // SLOTS if planar else 0
-    _arrange(pixels, width, channels, plane, line)
-    row_bytes = width * form[ELEMENT] * (1 if planar else channels)
-    for channel in range(channels if planar else 1):
+    """As row `y` of an image of `shape`. The line is arranged, and padded to whole blocks."""
+    height, width, channels = shape
+    row_bytes = width * form[ELEMENT] * (1 if plane else channels)
+    for channel in range(channels if plane else 1):
         start, own = (channel * height + y) * row_bytes, patterns[channel * TERMS * _PERIOD :]
         _emit(line[channel * plane :], own, form, target[start : start + row_bytes], spare)
 
@@ -184,7 +207,7 @@ def _can_stream(form: Int64s, shape: tuple[int, int, int], target: Bytes) -> boo
 
 @inlined
 def _stream_row(pixels: Float32s, patterns: Float32s, y: int, target: Bytes) -> None:
-    """`_write_row` past the caches, so that the batch does not push out the next image's data."""
+    """Write a row past the caches, so that the batch does not push out the next image's data."""
     plane, width, terms = len(target) // 3, len(pixels) // SLOTS, TERMS * _PERIOD
     for x in range(0, width, LANES):
         block, place = vector.load(pixels, x * SLOTS, BLOCK), (y * width + x) * FLOAT32
@@ -297,10 +320,13 @@ def _spread_column_taps(
 
 
 @inlined
-def _only_moves_bytes(plan: Float64Table, form: Int64s) -> bool:
-    copies = plan[0, FILTER] == plan[1, FILTER] == COPY
-    is_whole = abs(plan[0, STEP]) == abs(plan[1, STEP]) == 1
-    return copies and is_whole and form[ELEMENT] == UINT8 and not form[NORMALIZES]
+def _changes_no_level(form: Int64s, coefficients: np.ndarray, channels: int) -> bool:
+    """Nor their order."""
+    keeps = form[ELEMENT] == UINT8 and (channels == 1 or not form[PLANAR])
+    for channel in range(channels):
+        mean, factor, shift = coefficients[:, channel]
+        keeps &= (mean, factor, shift) == (0, 1, 0)
+    return keeps
 
 
 @routine
@@ -318,6 +344,40 @@ def _mirror_row(row: Bytes, channels: int, out: Bytes) -> None:
     for start in range(done, len(row), channels):
         for channel in range(channels):
             write(out, start + channel, read(row, len(row) - channels - start + channel))
+
+
+@routine
+def _pick_row(row: Bytes, columns: Float64s, offsets: Int32s, channels: int, out: Bytes) -> None:
+    """For a plan's axis that reads one pixel for each, from the start of its span."""
+    if columns[FILTER] != COPY:
+        for x in range(len(out) if channels == 1 else 0):
+            write(out, x, read(row, read(offsets, x)))
+        for x in range(0 if channels == 1 else len(out) // channels):
+            for channel in range(channels):
+                write(out, x * channels + channel, read(row, read(offsets, x) + channel))
+    elif columns[STEP] > 0:
+        copy_bytes(out, row)
+    else:
+        _mirror_row(row, channels, out)
+
+
+@routine
+def _widen(levels: Bytes, width: int, channels: int, plane: int, line: Float32s) -> None:
+    """Picked pixels as a line. `levels` is padded to whole blocks."""
+    if channels == 3 and plane:
+        for x in range(0, width, LANES):
+            whole = vector.convert(vector.load(levels, 3 * x, _PERIOD), np.int32)
+            triples = vector.convert(whole, np.float32)
+            vector.store(line, x, _firsts(triples, triples))
+            vector.store(line, x + plane, _seconds(triples, triples))
+            vector.store(line, x + 2 * plane, _thirds(triples, triples))
+    elif channels > 1 and plane:
+        for channel in range(channels):
+            for x in range(width):
+                write(line, channel * plane + x, read(levels, x * channels + channel))
+    else:
+        for x in range(width * channels):
+            write(line, x, np.int32(read(levels, x)))
 
 
 @routine
@@ -347,16 +407,6 @@ def render(
         return
     left, right = source_span(plan[1])
     span = (right - left) * channels
-    if _only_moves_bytes(plan, form):
-        top, bottom = source_span(plan[0])
-        for y in range(height):
-            start = (top + y if plan[0, STEP] > 0 else bottom - 1 - y) * stride + left * channels
-            if plan[1, STEP] > 0:
-                copy_bytes(target[y * span :], source[start : start + span])
-            else:
-                _mirror_row(source[start : start + span], channels, target[y * span :])
-        return
-
     row_taps, column_taps, padded = tap_count(plan[0]), tap_count(plan[1]), _padded(width)
     first_rows, scratch = carve(scratch, height, np.int32)
     row_weights, scratch = carve(scratch, height * row_taps, np.float32)
@@ -373,15 +423,29 @@ def render(
     _spread_column_taps(plan, channels, offsets, column_weights, spread_weights)
     _spread_coefficients(coefficients, channels, form[PLANAR] != 0, patterns)
     vector.store(row, span, vector.splat(0, np.float32, SLOTS))  # the last pixel's unused slots
-    streams = _can_stream(form, shape, target)
+    streams, plane = _can_stream(form, shape, target), padded if form[PLANAR] else 0
+    picks, row_bytes = row_taps == column_taps == 1, width * channels
+    is_direct = picks and _changes_no_level(form, coefficients, channels)
+    picked = array_at(address_of(pixels), padded * SLOTS, np.uint8)
     for y in range(height):
         start = first_rows[y] * stride + left * channels
+        if picks:
+            out = (target[y * row_bytes :] if is_direct else picked)[:row_bytes]
+            if y == 0 or first_rows[y] != first_rows[y - 1]:
+                _pick_row(source[start : start + span], plan[1], offsets, channels, out)
+            elif is_direct:
+                copy_bytes(out, target[(y - 1) * row_bytes :])
+            if not is_direct:
+                _widen(picked, width, channels, plane, line)
+                _write_line(line, plane, patterns, form, shape, y, target, spare)
+            continue
         _blend_rows(source, start, stride, row_weights[y * row_taps : (y + 1) * row_taps], row)
         _blend_columns(row, offsets, spread_weights, column_taps, channels, pixels)
         if streams:
             _stream_row(pixels, patterns, y, target)
         else:
-            _write_row(pixels, patterns, form, shape, y, target, line, spare)
+            _arrange(pixels, width, channels, plane, line)
+            _write_line(line, plane, patterns, form, shape, y, target, spare)
 
 
 @kernel()

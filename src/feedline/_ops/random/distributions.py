@@ -9,8 +9,9 @@ import numpy as np
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._native.hashing import unit_draw
-from feedline._native.jit import Bytes, Float64s, Float64Table, inlined, routine
+from feedline._native.jit import Bytes, Float64s, Float64Table, Int64Table, inlined, routine
 from feedline._native.memory import address_of, array_at, bits_of, float_from, stack_words
+from feedline._native.ufuncs import apply_loop, loop_of
 from feedline._ops.base import Sample, SampleOperator, Stage, require, settled_by
 from feedline._ops.conversion import convert
 from feedline._ops.random.draws import RandomOperator, unit_draws
@@ -32,8 +33,9 @@ _FLOAT64, _FLOAT32, _INT32, _INT64, _BOOL = range(len(_WRITTEN))
 _BLOCK = 512  # values drawn at a time
 _NO_INPUTS, _NO_SCRATCH = np.empty((0, 2), np.int64), np.empty(0, BYTE)
 
-# The C library's logarithm and cosine take one value at a time. These series are as exact, to the
-# last bit or two of a float64, and a loop over them becomes vector code.
+_LOG1P_AND_COS = np.array([loop_of(each, np.dtype(np.float64)) for each in (np.log1p, np.cos)])
+# A loop over these series becomes vector code, and is six times as fast as those two. They differ
+# in the last bits of a float64, so that type does not use them.
 _FRACTION_BITS, _BITS_OF_ROOT_HALF = 52, int(np.float64(0.5**0.5).view(np.int64))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 _SINE_SERIES = tuple((-1) ** (n // 2) / math.factorial(n) for n in range(21, 0, -2))
@@ -109,11 +111,21 @@ def _johnk_draw(key: int, alpha: float, beta: float) -> float:
 
 @routine
 def _draw_block(
-    key: int, sample: int, first: int, kind: int, given: Float64s, out: Float64s
+    key: int, sample: int, first: int, kind: int, given: Float64s, loops: Int64Table, out: Float64s
 ) -> None:
     """A sample's values from the one numbered `first` on. `given` has its parameters."""
     one, other, last = given[0], given[min(1, len(given) - 1)], given[-1]
-    if kind == _NORMAL:  # the Box-Muller transform
+    if kind == _NORMAL and len(loops):  # the Box-Muller transform
+        angles = array_at(address_of(stack_words(_BLOCK)), len(out), np.float64)
+        for n in range(len(out)):
+            out[n] = -unit_draw(key, sample, 2 * (first + n))
+            angles[n] = 2 * np.pi * unit_draw(key, sample, 2 * (first + n) + 1)
+        apply_loop(loops[0], out)
+        apply_loop(loops[1], angles)
+        for n in range(len(out)):
+            out[n] = one + other * (math.sqrt(-2 * out[n]) * angles[n])
+        return
+    if kind == _NORMAL:
         for n in range(len(out)):
             radius = math.sqrt(-2 * _logarithm(1 - unit_draw(key, sample, 2 * (first + n))))
             angle = 2 * np.pi * unit_draw(key, sample, 2 * (first + n) + 1)
@@ -166,6 +178,7 @@ def draw_values(
     key: int,
     kind: int,
     parameters: Float64Table,
+    loops: Int64Table,
     element: int,
     itemsize: int,
 ) -> None:
@@ -176,7 +189,7 @@ def draw_values(
         given = parameters[each if len(parameters) > 1 else 0]
         for first in range(0, count, _BLOCK):
             values = block[: count - first]
-            _draw_block(key, each, first, kind, given, values)
+            _draw_block(key, each, first, kind, given, loops, values)
             _write_block(values, element, address)
             address += len(values) * itemsize
 
@@ -239,7 +252,8 @@ class Distribution(ShapedDraws):
         table, wanted = np.hstack(np.broadcast_arrays(*columns)), self.element.numpy
         element = _WRITTEN.index(wanted) if wanted in _WRITTEN else _FLOAT64
         written = _WRITTEN[element]
-        return wanted, written, (kind, table, element, written.itemsize)
+        loops = _LOG1P_AND_COS[: 2 if wanted == np.float64 else 0]
+        return wanted, written, (kind, table, loops, element, written.itemsize)
 
     @property
     def element(self) -> DataType:

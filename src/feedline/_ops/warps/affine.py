@@ -8,15 +8,16 @@ import numpy as np
 
 from feedline._ir.errors import SampleError
 from feedline._ir.shape import DimensionLike
-from feedline._ir.tensor_type import DataType
+from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.base import Allocator, Sample, is_sequence, require, table_of
 from feedline._ops.context import Context
 from feedline._ops.coordinates.transforms import rotations
 from feedline._ops.frames import ImageForms
+from feedline._ops.geometry import plan
 from feedline._ops.geometry.plan import BORDER_MODES, BORDERS, CONSTANT, REPLICATE
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Floats, Interpolation, PerSample, argument
-from feedline._ops.warps.warp import LINEAR, NEAREST, Placement, Warp
+from feedline._ops.warps.warp import LINEAR, NEAREST, Placement, Warp, projected
 from feedline._ops.warps.warp_kernel import BY_MATRIX, FAR
 from feedline._storage.batch import Batch
 
@@ -227,3 +228,43 @@ def canvases(turns: np.ndarray, sides: np.ndarray, counts: np.ndarray | None = N
         least = np.maximum.reduceat(least, firsts).repeat(counts, 0)
         is_odd = (2 * np.add.reduceat(is_odd, firsts) > counts[:, np.newaxis]).repeat(counts, 0)
     return least + (least % 2 != is_odd)
+
+
+# An image's warp in two steps, so that the passes can narrow it to what a later crop reads.
+
+
+class _Planning(_AffineWarp):
+    """From the plan that keeps all of the image, the one that keeps all of the result."""
+
+    by_sample = False
+
+    def infer(self, whole: TensorType, *_: TensorType) -> TensorType:
+        return whole
+
+    def run_batch(self, whole: Batch, *given: Batch) -> Batch:
+        shapes = whole.as_array()[..., plan.SIZE].astype(np.int64)
+        shapes[:, :2] = self.mapping(shapes[:, :2], *given)[0]
+        return Batch(plan.whole_plans(shapes, "HWC"))
+
+
+class _Windowed(_AffineWarp):
+    """Its second input is a plan that is a plain crop of the result."""
+
+    def infer(self, image: TensorType, *others: TensorType) -> TensorType:
+        return self.node.types[0]
+
+    def placement(self, extents: np.ndarray, *given: Batch) -> Placement:
+        windows, placed = given[0].as_array()[:, :2], super().placement(extents, *given[1:])
+        return placed._replace(extents=windows[..., plan.SIZE], corners=windows[..., plan.ORIGIN])
+
+    def run(self, image: Sample, *given: Sample) -> Sample:
+        batches = [Batch(each.array[np.newaxis]) for each in given]
+        placed = self.placement(np.array([self.extents_of(image)]), *batches)
+        top, left, height, width = np.append(placed.corners, placed.extents).astype(int).tolist()
+        places = projected(placed.numbers.reshape(4, 4), (top + height, left + width))
+        return self.warped(image, places[:, top:, left:], [height, width], *self.reading())
+
+
+for _name, _kind in ("warp_affine", WarpAffine), ("rotate", Rotate):
+    for _step, _mixed in ("plan", _Planning), ("window", _Windowed):
+        register(f"{_name}.{_step}", public=False)(type(_kind.__name__, (_mixed, _kind), {}))

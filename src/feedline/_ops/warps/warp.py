@@ -41,6 +41,8 @@ class Placement(NamedTuple):
     numbers: np.ndarray
     options: Sequence[int] = ()
     waves: np.ndarray = np.empty((0, 0), FLOAT)
+    corners: np.ndarray | int = 0
+    """The top and left of each output, if it is a window of what a matrix makes."""
 
 
 class Reading(NamedTuple):
@@ -52,7 +54,7 @@ class Reading(NamedTuple):
     """One pixel of the input's type, for the constant border."""
 
 
-def _projected(matrix: np.ndarray, extents: Sequence[int]) -> np.ndarray:
+def projected(matrix: np.ndarray, extents: Sequence[int]) -> np.ndarray:
     z, y, x = (each + 0.5 for each in np.indices((1, *extents)[-3:], sparse=True))
     *planes, scale = (row[0] * x + (row[1] * y + row[2] * z + row[3]) for row in matrix)
     places = np.array(planes[: len(extents)]) / scale
@@ -144,10 +146,11 @@ class Warp(FrameOperator):
         conversions = [loading, conversion(fills.dtype, dtype)]
         conversions += [conversion(each.dtype.numpy, FLOAT) for each in maps]
 
-        table = np.zeros((len(shapes), 8), np.int64)
+        table = np.zeros((len(shapes), 10), np.int64)
         table[:, 0], table[:, 1] = planes, channels * fills.itemsize
-        table[:, 5 - end + first : 5], table[:, 8 - end + first :] = extents, placed.extents
-        scratch = warp_kernel.scratch_bytes(extents, table[:, 1], table[:, -1])
+        table[:, 5 - end + first : 5], table[:, 8 - end + first : 8] = extents, placed.extents
+        table[:, 8:] = placed.corners
+        scratch = warp_kernel.scratch_bytes(extents, table[:, 1], table[:, 7])
         fill_step = fills.itemsize * (layout[0] == "C")
         form = [method, border, placed.locator, fill_step, *placed.options]
         tables = table, placed.numbers, placed.waves, fills.view(BYTE)
@@ -209,7 +212,7 @@ class Warp(FrameOperator):
         padded[...] = reading.fill
         padded[(slice(1, -1),) * len(extents)] = pixels
         with np.errstate(all="ignore"):
-            planes = positions if positions.ndim == 3 else _projected(positions, out.shape[:-1])
+            planes = positions if positions.ndim == 3 else projected(positions, out.shape[:-1])
             taps = [
                 [(bordered(index, extent, reading.border) + 1, weight) for index, weight in axis]
                 for plane, extent in zip(planes[::-1], extents, strict=True)

@@ -94,16 +94,16 @@ def _pad(
 
 
 @routine
-def _project(matrix: Float64s, axis: int, y: float, z: float, places: Float32s) -> None:
+def _project(matrix: Float64s, axis: int, left: int, y: float, z: float, places: Float32s) -> None:
     row = matrix[4 * axis :]
     step, start = row[0], row[1] * y + row[2] * z + row[3]
     tilt, scale = matrix[12], matrix[13] * y + matrix[14] * z + matrix[15]
     if tilt == 0 and scale == 1:
         for x in range(len(places)):
-            write(places, x, step * (x + 0.5) + start)
+            write(places, x, step * (np.int32(left + x) + 0.5) + start)
     else:
         for x in range(len(places)):
-            write(places, x, (step * (x + 0.5) + start) / (tilt * (x + 0.5) + scale))
+            write(places, x, (step * (left + x + 0.5) + start) / (tilt * (left + x + 0.5) + scale))
 
 
 @inlined
@@ -173,21 +173,36 @@ def _fold(places: Float32s, extent: int, border: int) -> None:
         write(places, x, (place if border == WRAP else min(place, period - place)) - shift)
 
 
+@inlined
+def _from_centres(place: np.float32, blends: bool) -> np.float32:
+    return place - _HALF if blends else np.floor(place)
+
+
 @routine
 def _locate(
-    places: Float32s, extent: int, stride: int, border: int, blends: bool, offsets: Int64s
+    places: Float32s,
+    extent: int,
+    stride: int,
+    border: int,
+    blends: bool,
+    adds: bool,
+    offsets: Int64s,
 ) -> None:
-    """Add one axis to the offsets of the first taps. `places` become the second taps' weights."""
-    for x in range(len(places)):
-        write(places, x, read(places, x) - _HALF if blends else np.floor(read(places, x)))
-    if border in (REFLECT, REFLECT_101, WRAP):
+    """An axis's part of the first taps' offsets. `places` become the second taps' weights."""
+    folds = border in (REFLECT, REFLECT_101, WRAP)
+    if folds:
+        for x in range(len(places)):
+            write(places, x, _from_centres(read(places, x), blends))
         _fold(places, extent, border)
     end, last = np.float32(extent), np.float32(extent - blends)
     for x in range(len(places)):
-        place = _held(read(places, x), -_ONE, end)
+        place = _held(
+            read(places, x) if folds else _from_centres(read(places, x), blends), -_ONE, end
+        )
         first = _held(np.floor(place), -_ONE, last)
         write(places, x, place - first)
-        write(offsets, x, read(offsets, x) + (np.int64(np.int32(first)) + 1) * stride)
+        own = (np.int64(np.int32(first)) + 1) * stride
+        write(offsets, x, read(offsets, x) + own if adds else own)
 
 
 @inlined
@@ -205,7 +220,7 @@ def _between(first: vector.Vector, second: vector.Vector, share: vector.Vector) 
     return vector.multiply_add(second - first, share, first)
 
 
-@routine
+@inlined
 def _blend_bytes(
     padded: Bytes,
     offsets: Int64s,
@@ -293,7 +308,8 @@ def warp_planes(
 ) -> bool:
     """A sample is one or more interleaved images or volumes. An image has a depth of 0."""
     (source,), own = input_of(inputs, 0, np.uint8), numbers[sample % len(numbers)]
-    planes, pixel, depth, height, width, out_depth, out_height, out_width = shapes[sample]
+    planes, pixel, depth, height, width, out_depth, out_height, out_width = shapes[sample, :8]
+    top, left = shapes[sample, 8:]  # of the window that is made
     method, locator, rows = form[_METHOD], form[_LOCATOR], max(out_depth, 1) * out_height
     if len(target) == 0 or len(source) == 0:
         return len(target) == 0
@@ -319,23 +335,23 @@ def warp_planes(
             _pad(pixels, extents, conversions[_LOAD], form[_BORDER], fill, padded)
         if locator >= WATER:
             _displace(form, int(own[_OWNER]), waves, y, height, across[:width], down[:width])
-        for x in range(columns):
-            write(offsets, x, 0)
         for axis in range(3 if depth else 2):
             places = shares[axis]
             if locator == BY_MATRIX:
-                _project(own, axis, y + 0.5, number % rows // out_height + 0.5, places)
+                _project(own, axis, left, top + y + 0.5, number % rows // out_height + 0.5, places)
             elif locator == BY_MAPS:
                 (given,) = input_of(inputs, 1 + axis, np.uint8)
                 _read_map(given, number, conversions[_MAPS + axis], own[0], places[:out_width])
             blends = method != TAKE_NEAREST
-            _locate(places, extents[axis], strides[axis], form[_BORDER], blends, offsets)
+            _locate(places, extents[axis], strides[axis], form[_BORDER], blends, axis > 0, offsets)
         # Rows are written in whole vectors, so the last ones go through `line` as well.
         rest, storing = target[number * length :], conversions[_STORE]
         is_direct = keeps_type(storing) and len(rest) >= len(line)
         row = rest if is_direct else line
         if method == TAKE_NEAREST:
             gather(padded, offsets[:out_width], pixel, len(padded) - ALIGNMENT, row)
+        elif method == BLEND_BYTES and pixel == 3:  # as a constant, which unrolls the channels
+            _blend_bytes(padded, offsets, across, down, 3, stride, scratch, row)
         elif method == BLEND_BYTES:
             _blend_bytes(padded, offsets, across, down, pixel, stride, scratch, row)
         else:
