@@ -82,7 +82,8 @@ def test_on_the_host(program):
 def test_on_a_gpu_and_in_pinned_memory(program, request):
     both, is_real = cases("tensors.c", "pipelines.c"), request.config.getoption("--device") == "gpu"
     environment = os.environ | {"FEEDLINE_CUDA": ""} if is_real else SIMULATOR
-    passes(program, [*cases("pools.c"), "gpu", *both, "pinned", *both], environment)
+    on_gpu = [] if is_real else ["gpu", *both]  # these touch the memory as if it were the host's
+    passes(program, [*cases("pools.c"), *on_gpu, "pinned", *both], environment)
 
 
 def test_threads_memory_and_the_life_of_the_process(program):

@@ -137,3 +137,20 @@ def test_a_warp_makes_only_its_crop_with_the_same_pixels(backend, interpolation,
     assert ".window" not in pipeline_of(*crops, *warps, **settings).explain()
     for got, wanted in zip(run(*crops, **settings), run(*crops, *warps, **settings), strict=False):
         np.testing.assert_array_equal(got.samples, wanted.samples)
+
+
+def test_a_crop_reaches_the_decoder_through_a_resize_and_a_warp(regions_of):
+    turned = fn.rotate(fn.resize(decoded(), size=[160, 200]), angle=30, keep_size=True)
+    ((top, left, bottom, right),) = regions_of(fn.crop(turned, crop=[20, 20]))
+    assert max(bottom - top, right - left) <= 20
+
+
+def test_equal_warps_of_two_images_each_read_their_own_window(regions_of):
+    images = [image := decoded(), fn.cast(image, dtype=types.INT16)]
+    first, second = (fn.warp_affine(each, matrix=[1, 0, 5, 0, 1, 5]) for each in images)
+    regions_of(corner(first, 9, 9), corner(second, 9, 9, 1.0, 1.0))
+
+
+def test_a_warps_crop_may_depend_on_its_own_image(regions_of):
+    image = grey()
+    regions_of(corner(fn.rotate(image, angle=20), 9, 9, x=brightness(image)))

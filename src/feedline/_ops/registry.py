@@ -50,7 +50,7 @@ def public_operators() -> Mapping[str, type[Operator]]:
 
 def operator_class(name: str) -> type[Operator]:
     if name not in _OPERATORS:
-        importlib.import_module(_homes()[name.removesuffix(".plan").removesuffix(".window")].module)
+        importlib.import_module(_homes()[re.sub(r"\.(plan|reach|window)$", "", name)].module)
     return _OPERATORS[name]
 
 

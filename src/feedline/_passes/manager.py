@@ -79,7 +79,9 @@ def transform(
     graph = analysis.narrow_generators(analysis.split_video_sources(graph))
     if has_kernel is None:
         passes = [*(OPTIMIZATIONS if optimize else [lower_to_primitives] if claims else [])]
-        passes[1:1] = [plan_cropped_warps] if optimize and not claims else []
+        if optimize and not claims:
+            place = passes.index(compose_plans)
+            passes[place:place] = [plan_cropped_warps]
         passes += [remove_dead_nodes, *claims, remove_dead_nodes] if claims else []
         passes += [fuse_clip_path, fuse_steps, remove_dead_nodes, group_tables] if optimize else []
         return run_passes(graph, [*passes, insert_copies, analysis.give_readers_indices])

@@ -84,7 +84,10 @@ def _exact(value: Any) -> Hashable:
 
 
 def plan_cropped_warps(graph: Graph) -> Graph:
-    """Give a warp of images a plan, if only samplings read it. Only the CPU has this form."""
+    """Give a warp of images a plan, if only samplings read it. Only the CPU has this form.
+
+    Each warp must keep its own plans, so nothing may be merged or folded after this.
+    """
     if not any(node.op in _WARPS for node in graph.nodes):
         return graph
     users = graph.users()
@@ -97,11 +100,14 @@ def plan_cropped_warps(graph: Graph) -> Graph:
         whole, given = derive(node, "whole", node.inputs[0]), node.inputs[1:]
         if any(is_sequence(x.type.layout or "") or x.type.layout is None for x in node.operands):
             return None
-        plans = node.changed(op=f"{node.op}.plan", inputs=(whole, *given), types=(whole.type,))
-        inputs = node.inputs[0], Value(plans), *given
-        return node.changed(op=f"{node.op}.window", inputs=inputs).outputs
+        made = Value(
+            node.changed(op=f"{node.op}.plan", inputs=(whole, *given), types=(whole.type,))
+        )
+        read = Value(made.node.changed(op=f"{node.op}.reach", inputs=(whole, made, *given)))
+        part = derive(node, "sample", node.inputs[0], read)
+        return node.changed(op=f"{node.op}.window", inputs=(part, made, read, *given)).outputs
 
-    return graph.rewrite(planned)
+    return remove_dead_nodes(forward_shapes(graph.rewrite(planned)))
 
 
 def forward_shapes(graph: Graph) -> Graph:
@@ -187,6 +193,10 @@ def push_down_regions(graph: Graph) -> Graph:
             latest[reader] = latest.get(reader, reader).changed(inputs=(image, moved))
         if maker.op == "sample":
             window = derive(maker, "compose", maker.inputs[1], window, device="cpu")
+        elif maker.op.endswith(".window"):  # what it reads follows, and so waits for as much
+            part, _, read = (value.node for value in maker.inputs[:3])
+            latest[read] = read.changed(inputs=(read.inputs[0], window, *read.inputs[2:]))
+            plan_waits_for[part] = max(plan_waits_for[part], plan_waits_for[maker])
         types = (_cut_down(image.type),)
         inputs = (maker.inputs[0], window, *maker.inputs[2:])
         latest[maker] = maker.changed(inputs=inputs, types=types)

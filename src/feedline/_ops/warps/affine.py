@@ -13,8 +13,16 @@ from feedline._ops.base import Allocator, Sample, is_sequence, require, table_of
 from feedline._ops.context import Context
 from feedline._ops.coordinates.transforms import rotations
 from feedline._ops.frames import ImageForms
-from feedline._ops.geometry import plan
-from feedline._ops.geometry.plan import BORDER_MODES, BORDERS, CONSTANT, REPLICATE
+from feedline._ops.geometry.plan import (
+    BORDER_MODES,
+    BORDERS,
+    CONSTANT,
+    HIGH,
+    ORIGIN,
+    REPLICATE,
+    SIZE,
+    whole_plans,
+)
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Floats, Interpolation, PerSample, argument
 from feedline._ops.warps.warp import LINEAR, NEAREST, Placement, Warp, projected
@@ -230,7 +238,10 @@ def canvases(turns: np.ndarray, sides: np.ndarray, counts: np.ndarray | None = N
     return least + (least % 2 != is_odd)
 
 
-# An image's warp in two steps, so that the passes can narrow it to what a later crop reads.
+# An image's warp in steps, so that the passes can narrow it to what a later crop reads.
+
+_CORNERS = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+_MARGIN = 2  # pixels, for the filter and for rounding
 
 
 class _Planning(_AffineWarp):
@@ -242,29 +253,52 @@ class _Planning(_AffineWarp):
         return whole
 
     def run_batch(self, whole: Batch, *given: Batch) -> Batch:
-        shapes = whole.as_array()[..., plan.SIZE].astype(np.int64)
+        shapes = whole.as_array()[..., SIZE].astype(np.int64)
         shapes[:, :2] = self.mapping(shapes[:, :2], *given)[0]
-        return Batch(plan.whole_plans(shapes, "HWC"))
+        return Batch(whole_plans(shapes, "HWC"))
+
+
+class _Reaching(_Planning):
+    """From that first plan and a window of the result, the window of the image that it reads."""
+
+    def run_batch(self, whole: Batch, *given: Batch) -> Batch:
+        shapes, windows = (
+            whole.as_array()[..., SIZE].astype(np.int64),
+            given[0].as_array()[:, 1::-1],
+        )
+        plans, matrices = whole_plans(shapes, "HWC"), self.mapping(shapes[:, :2], *given[1:])[1]
+        corners = windows[..., ORIGIN, np.newaxis] + windows[..., SIZE, np.newaxis] * _CORNERS
+        with np.errstate(all="ignore"):
+            places = matrices[:, 1::-1, :2] @ corners + matrices[:, 1::-1, 3:]
+        first = np.fmin(
+            np.fmax(np.floor(places.min(2)) - _MARGIN, 0), np.maximum(shapes[:, :2] - 1, 0)
+        )
+        end = np.fmin(np.maximum(np.ceil(places.max(2)) + _MARGIN, first + 1), shapes[:, :2])
+        plans[:, :2, ORIGIN], plans[:, :2, SIZE] = first, end - first
+        return Batch(plans)
 
 
 class _Windowed(_AffineWarp):
-    """Its second input is a plan that is a plain crop of the result."""
+    """It takes that window of the image, then the plans of the result's window and the image's."""
 
     def infer(self, image: TensorType, *others: TensorType) -> TensorType:
         return self.node.types[0]
 
     def placement(self, extents: np.ndarray, *given: Batch) -> Placement:
-        windows, placed = given[0].as_array()[:, :2], super().placement(extents, *given[1:])
-        return placed._replace(extents=windows[..., plan.SIZE], corners=windows[..., plan.ORIGIN])
+        made, read = (each.as_array()[:, :2] for each in given[:2])
+        placed = super().placement(read[..., HIGH].astype(np.int64), *given[2:])
+        corners = np.hstack([made[..., ORIGIN], read[..., ORIGIN]])
+        return placed._replace(extents=made[..., SIZE], corners=corners)
 
     def run(self, image: Sample, *given: Sample) -> Sample:
         batches = [Batch(each.array[np.newaxis]) for each in given]
         placed = self.placement(np.array([self.extents_of(image)]), *batches)
-        top, left, height, width = np.append(placed.corners, placed.extents).astype(int).tolist()
+        top, left, *read, height, width = np.append(placed.corners, placed.extents).astype(int)
         places = projected(placed.numbers.reshape(4, 4), (top + height, left + width))
-        return self.warped(image, places[:, top:, left:], [height, width], *self.reading())
+        places = places[:, top:, left:] - np.array(read[::-1], np.float32).reshape(2, 1, 1)
+        return self.warped(image, places, [height, width], *self.reading())
 
 
 for _name, _kind in ("warp_affine", WarpAffine), ("rotate", Rotate):
-    for _step, _mixed in ("plan", _Planning), ("window", _Windowed):
+    for _step, _mixed in ("plan", _Planning), ("reach", _Reaching), ("window", _Windowed):
         register(f"{_name}.{_step}", public=False)(type(_kind.__name__, (_mixed, _kind), {}))

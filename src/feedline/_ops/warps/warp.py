@@ -42,7 +42,7 @@ class Placement(NamedTuple):
     options: Sequence[int] = ()
     waves: np.ndarray = np.empty((0, 0), FLOAT)
     corners: np.ndarray | int = 0
-    """The top and left of each output, if it is a window of what a matrix makes."""
+    """If they are windows, the top and left of each output, and then of each input."""
 
 
 class Reading(NamedTuple):
@@ -146,7 +146,7 @@ class Warp(FrameOperator):
         conversions = [loading, conversion(fills.dtype, dtype)]
         conversions += [conversion(each.dtype.numpy, FLOAT) for each in maps]
 
-        table = np.zeros((len(shapes), 10), np.int64)
+        table = np.zeros((len(shapes), 12), np.int64)
         table[:, 0], table[:, 1] = planes, channels * fills.itemsize
         table[:, 5 - end + first : 5], table[:, 8 - end + first : 8] = extents, placed.extents
         table[:, 8:] = placed.corners

@@ -94,13 +94,16 @@ def _pad(
 
 
 @routine
-def _project(matrix: Float64s, axis: int, left: int, y: float, z: float, places: Float32s) -> None:
+def _project(
+    matrix: Float64s, axis: int, left: int, y: float, z: float, origin: np.float32, places: Float32s
+) -> None:
+    """Places are rounded before they count from the origin, so that no window changes a pixel."""
     row = matrix[4 * axis :]
     step, start = row[0], row[1] * y + row[2] * z + row[3]
     tilt, scale = matrix[12], matrix[13] * y + matrix[14] * z + matrix[15]
     if tilt == 0 and scale == 1:
         for x in range(len(places)):
-            write(places, x, step * (np.int32(left + x) + 0.5) + start)
+            write(places, x, np.float32(step * (np.int32(left + x) + 0.5) + start) - origin)
     else:
         for x in range(len(places)):
             write(places, x, (step * (left + x + 0.5) + start) / (tilt * (left + x + 0.5) + scale))
@@ -309,7 +312,8 @@ def warp_planes(
     """A sample is one or more interleaved images or volumes. An image has a depth of 0."""
     (source,), own = input_of(inputs, 0, np.uint8), numbers[sample % len(numbers)]
     planes, pixel, depth, height, width, out_depth, out_height, out_width = shapes[sample, :8]
-    top, left = shapes[sample, 8:]  # of the window that is made
+    top, left, source_top, source_left = shapes[sample, 8:]  # of windows of the whole images
+    origins = np.float32(source_left), np.float32(source_top), np.float32(0)
     method, locator, rows = form[_METHOD], form[_LOCATOR], max(out_depth, 1) * out_height
     if len(target) == 0 or len(source) == 0:
         return len(target) == 0
@@ -338,7 +342,8 @@ def warp_planes(
         for axis in range(3 if depth else 2):
             places = shares[axis]
             if locator == BY_MATRIX:
-                _project(own, axis, left, top + y + 0.5, number % rows // out_height + 0.5, places)
+                z = number % rows // out_height + 0.5
+                _project(own, axis, left, top + y + 0.5, z, origins[axis], places)
             elif locator == BY_MAPS:
                 (given,) = input_of(inputs, 1 + axis, np.uint8)
                 _read_map(given, number, conversions[_MAPS + axis], own[0], places[:out_width])
