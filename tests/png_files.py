@@ -33,7 +33,7 @@ def random_png(random, kind, bits, largest=70, more=b"", last_filter=4):
     size = height, -(-width * samples * bits // 8)
     # Few levels make many ties for Paeth's predictor.
     rows = random.choice(random.integers(0, 256, random.choice([3, 256])), size)
-    filters = random.integers(random.choice([0, 2]), last_filter + 1, height)
+    filters = random.integers(random.choice([0, 2, 4]), last_filter + 1, height)
     data = zlib.compress(filtered(rows, -(-samples * bits // 8), filters))
     cuts = [0, *sorted(random.integers(0, len(data), 2).tolist()), len(data)]
     parts = [chunk(b"IHDR", struct.pack(">IIBB3x", width, height, bits, kind))]

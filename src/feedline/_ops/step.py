@@ -19,7 +19,7 @@ from feedline._storage.pool import BufferPool
 
 _Result = TypeVar("_Result")
 
-_LEAST_WORKSPACE = 16 << 20  # so that it seldom grows; pages that are not touched cost nothing
+_LEAST_WORKSPACE = 64 << 20  # so that it seldom grows; pages that are not touched cost nothing
 _WORKSPACE_SLACK = 4  # a worker gives back a buffer that is this many times too large
 
 
@@ -33,7 +33,7 @@ class Workspace:
         """At least that many bytes, aligned to a page."""
         wanted = max(byte_count, _LEAST_WORKSPACE)
         held = self._buffers.get(purpose)
-        if held is None or not wanted <= len(held) <= wanted * _WORKSPACE_SLACK:
+        if held is None or not wanted <= len(held) <= max(byte_count * _WORKSPACE_SLACK, wanted):
             held = self._buffers[purpose] = pool.empty((1 << (wanted - 1).bit_length(),), BYTE)
         return held
 

@@ -21,8 +21,17 @@ from feedline._codecs.native.picture import (
     wanted_box,
 )
 from feedline._native import vector
-from feedline._native.jit import Bytes, Int64s, inlined, kernel, routine
-from feedline._native.memory import ALIGNMENT, address_of, c_caller, carve, copy_bytes, read, write
+from feedline._native.jit import Bytes, Int64s, hot_loop, inlined, kernel, routine
+from feedline._native.memory import (
+    ALIGNMENT,
+    address_of,
+    c_caller,
+    carve,
+    copy_bytes,
+    read,
+    unlikely,
+    write,
+)
 from feedline._native.vector import Vector
 
 LIBRARY = "_deflate"
@@ -44,9 +53,13 @@ _MOST_PIXELS_A_SIDE = 1_000_000  # libpng's limit
 _DEFLATE_RATIO = 1032
 
 _NONE, _SUB, _UP, _AVERAGE, _PAETH = range(5)
-_PIXEL = 4  # bytes at most
+_PIXEL, _TWO_PIXELS = 4, 8  # bytes at most
 _STRIDE = 64
-_SCRATCH_PARTS = 5
+_SLACK = _STRIDE + _PIXEL
+_SCRATCH_PARTS = 6
+
+_first_half = vector.shuffler(lambda _: range(_PIXEL))
+_second_half = vector.shuffler(lambda _: range(_PIXEL, _TWO_PIXELS))
 
 
 @inlined
@@ -104,7 +117,19 @@ def _inflate(data: Bytes, library: Int64s, joined: Bytes, rows: Bytes) -> bool:
 
 @inlined
 def _pixel(row: Bytes, x: int) -> Vector:
-    return vector.convert(vector.load(row, x, _PIXEL), np.int16)
+    return vector.load(row, x, _PIXEL)
+
+
+@inlined
+def _wide(levels: Vector) -> Vector:
+    return vector.convert(levels, np.int16)
+
+
+@inlined
+def _plus(guess: Vector, differences: Vector) -> Vector:
+    """Added as bytes, the sums wrap with no further step."""
+    total = vector.reinterpret(guess, np.uint8) + vector.reinterpret(_wide(differences), np.uint8)
+    return vector.reinterpret(total, np.int16)
 
 
 @inlined
@@ -122,17 +147,31 @@ def _undo_by_pixel(
     """Each pixel needs the one before it. Lanes past a pixel's own are written over by the next."""
     left = corner = vector.splat(0, np.int16, _PIXEL)
     for x in range(0, count, step):
-        up = _pixel(above, x)
+        up = _wide(_pixel(above, x))
         if kind == _PAETH:
             left = _nearest(left, up, corner)
         elif kind == _AVERAGE:
             left = (left + up) >> 1
-        # Added as bytes, the sum wraps with no further step.
-        total = vector.reinterpret(left, np.uint8) + vector.reinterpret(
-            _pixel(filtered, x), np.uint8
-        )
-        left, corner = vector.reinterpret(total, np.int16), up
+        left, corner = _plus(left, _pixel(filtered, x)), up
         vector.store(row, x, vector.convert(left, np.uint8))
+
+
+@hot_loop
+def _undo_two_paeths(
+    step: int, filtered: Bytes, stride: int, count: int, above: Bytes, upper: Bytes, lower: Bytes
+) -> None:
+    """Two rows side by side in a vector, the lower one a pixel behind. `lower` begins at `step`."""
+    left = corner = vector.splat(0, np.int16, _TWO_PIXELS)
+    first_only = vector.join(vector.splat(255, np.int16, _PIXEL), vector.splat(0, np.int16, _PIXEL))
+    for x in range(0, count + step, step):
+        up = vector.join(_wide(_pixel(above, x)), _first_half(left, left))
+        both = vector.join(_pixel(filtered, x), _pixel(filtered, stride + x - step))
+        left, corner = _plus(_nearest(left, up, corner), both), up
+        if unlikely(x == 0):
+            left = left & first_only
+        levels = vector.convert(left, np.uint8)
+        vector.store(upper, x, _first_half(levels, levels))
+        vector.store(lower, x, _second_half(levels, levels))
 
 
 @routine
@@ -214,15 +253,14 @@ def decode(
     depth, keeps_values = picture.depth, picture.form == INDICES
     if samples > 1 if keeps_values else depth == 1 and channels >= 3:
         return DECLINED
-    need = data_bytes + (height + 2) * stride + 3 * _STRIDE + _PIXEL * _COLORS
+    need = data_bytes + (height + 3) * stride + 4 * _SLACK + _PIXEL * _COLORS
     if need + _SCRATCH_PARTS * ALIGNMENT > len(scratch):
         return need + _SCRATCH_PARTS * ALIGNMENT
 
     colors, scratch = carve(scratch, _PIXEL * _COLORS, np.uint8)
-    above, scratch = carve(scratch, stride + _STRIDE, np.uint8)
-    row, scratch = carve(scratch, stride + _STRIDE, np.uint8)
+    lines, scratch = carve(scratch, 3 * (stride + _SLACK), np.uint8)
     joined, scratch = carve(scratch, data_bytes, np.uint8)
-    rows, scratch = carve(scratch, height * stride + _STRIDE, np.uint8)
+    rows, scratch = carve(scratch, height * stride + _SLACK, np.uint8)
     if not _inflate(data, library, joined, rows[: height * stride]):
         return DECLINED
     (top, left, bottom, right), first = wanted_box(picture), 0
@@ -233,13 +271,20 @@ def decode(
     is_as_stored = bits == 8 and depth <= samples and (kind != _INDEXED or keeps_values)
     if not is_as_stored:
         _fill_colors(palette, bits, keeps_values, colors)
-    above[:], count = 0, (right * samples * bits + 7) // 8
-    for y in range(first, bottom):
-        _undo_filter(rows[y * stride], samples, rows[y * stride + 1 :], count, above, row)
-        if y >= top:
-            target = out[(y - top) * (right - left) * depth :]
-            _write_pixels(
-                row, samples, bits, colors[: 0 if is_as_stored else len(colors)], picture, target
-            )
-        above, row = row, above
+    colors, count = colors[: 0 if is_as_stored else len(colors)], (right * samples * bits + 7) // 8
+    lines[:], y, line = 0, first, stride + _SLACK
+    while y < bottom:
+        # The lines take turns, and each has room for a pixel before it.
+        above, row = lines[(y + 2) % 3 * line + _PIXEL :], lines[y % 3 * line + _PIXEL :]
+        filtered, lower = rows[y * stride + 1 :], lines[(y + 1) % 3 * line + _PIXEL - samples :]
+        end = y + 1
+        if end < bottom and rows[y * stride] == rows[end * stride] == _PAETH:
+            _undo_two_paeths(samples, filtered, stride, count, above, row, lower)
+            end += 1
+        else:
+            _undo_filter(rows[y * stride], samples, filtered, count, above, row)
+        for done in range(max(y, top), end):
+            target = out[(done - top) * (right - left) * depth :]
+            _write_pixels(lines[done % 3 * line + _PIXEL :], samples, bits, colors, picture, target)
+        y = end
     return DONE
