@@ -67,7 +67,7 @@ class Pipeline:
     backend: "cpu", "openvino" to run what it can on that, or "interpreter" for the plain reference.
     optimize: whether the passes run. The default is yes, except for the interpreter.
     max_image_pixels: an image that declares more pixels is refused from its header.
-    index_dir: a folder that keeps the JPEG index across runs, and shares it between processes.
+    index_dir: a folder that keeps the JPEG index across runs, and shares it between machines.
     index_memory_limit: the most bytes of that index in memory.
     decoded_cache_limit: the most bytes of decoded images to keep for later epochs.
     on_error: "replace" puts another sample in the slot of one that can't be read or decoded.
