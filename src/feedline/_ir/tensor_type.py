@@ -29,6 +29,9 @@ class DataType(enum.Enum):
     FLOAT = 9
     FLOAT64 = 10
     BOOL = 11
+    # A sample of these is one axis of bytes: UTF-8 text, or JSON. Users get the value.
+    STRING = 12
+    PYTHON_OBJECT = 24
     # DALI has none. Complex arrays can be read and handed on, but not computed with.
     COMPLEX64 = -64
     COMPLEX128 = -128
@@ -55,8 +58,9 @@ class DataType(enum.Enum):
         return found
 
 
+_NUMPY_NAMES = {"FLOAT": "float32", "STRING": "S1", "PYTHON_OBJECT": "V1"}
 _TO_NUMPY = {
-    member.name: np.dtype("float32" if member is DataType.FLOAT else member.name.lower())
+    member.name: np.dtype(_NUMPY_NAMES.get(member.name, member.name.lower()))
     for member in DataType
     if member is not DataType.NO_TYPE
 }
