@@ -1,9 +1,26 @@
 """Writers of containers, which share no code with the readers."""
 
+import bz2
+import gzip
 import io
+import lzma
 import struct
+import sys
 import tarfile
+import zlib
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSORS = {
+    "gzip": gzip.compress,
+    "zstd": zstd.compress,
+    "bzip2": bz2.compress,
+    "xz": lambda content: lzma.compress(content, preset=0),
+    "zlib": zlib.compress,
+}
 RECORDIO_MAGIC = struct.pack("<I", 0xCED7230A)
 
 

@@ -8,27 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline._io import access
-
-_COMPRESSIONS = {
-    "gzip": (b"\x1f\x8b\x08",),
-    "bzip2": (b"BZh",),
-    "xz": (b"\xfd7zXZ\0",),
-    "zstd": (b"\x28\xb5\x2f\xfd",),
-    "lz4": (b"\x04\x22\x4d\x18",),
-    "zip": (b"PK\x03\x04",),
-    "zlib": (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"),
-}
+from feedline._io.compression import compression_of
 
 LARGEST_NUMBER = 1 << 60  # so that sums of offsets and sizes fit in int64
 
 
-def compression_of(head: bytes) -> str | None:
-    return next((name for name, magic in _COMPRESSIONS.items() if head.startswith(magic)), None)
-
-
 def not_a(kind: str, path: str, head: bytes) -> ValueError:
     if compression := compression_of(head):
-        reason = "so its samples can't be read in any order; decompress it first"
+        reason = "which can't be read here; decompress it first"
         return ValueError(f"{quoted(path)} is compressed with {compression}, {reason}")
     if not head:
         return ValueError(f"{quoted(path)} is empty")
