@@ -18,6 +18,7 @@ from typical_inputs import typical_inputs
 
 from feedline import fn, types
 from feedline._ir.errors import PipelineError
+from feedline._ir.tensor_type import OPAQUE_TYPES
 from feedline._ops.base import Effect
 from feedline._ops.geometry.geometric import Geometric
 from feedline._ops.geometry.resize import Resampling
@@ -291,7 +292,7 @@ class RandomGraph:
             return chance.choice(self._strings.get(declared.name, labels))
         if isinstance(kind, type) and issubclass(kind, enum.Enum):
             likely = [x for x in kind if x.name in ("UINT8", "FLOAT")]
-            members = [x for x in kind if x.value >= 0]
+            members = [x for x in kind if x.value >= 0 and x not in OPAQUE_TYPES]
             return chance.choice(likely if likely and chance.random() < 0.7 else members)
         sign = -1 if declared.minimum is None and chance.random() < 0.1 else 1
         if kind is int:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
+from feedline._ir.tensor_type import ENCODED_TYPES, DataType
+
 SIDE = 224
 """The longer side of a picture. A strip of frames may be twice as wide."""
 
@@ -44,7 +46,7 @@ MOST_SAMPLES = 8
 def image_layout(array: np.ndarray, layout: str) -> str:
     """The labels of an image, clip or volume, which are guessed if absent. Else an empty string."""
     shape = array.shape
-    if not array.size or array.dtype.kind == "c":
+    if not array.size or array.dtype.kind == "c" or DataType.of(array.dtype) in ENCODED_TYPES:
         return ""
     if layout:
         return layout if layout.count("H") == layout.count("W") == 1 else ""
@@ -219,6 +221,9 @@ def figure(content: Image.Image | str, *captions: str) -> str:
 
 def look_of(array: np.ndarray, layout: str) -> Image.Image | str:
     """A picture if the labels or the shape call for one, and otherwise short text."""
+    if DataType.of(array.dtype) in ENCODED_TYPES:
+        words = array.tobytes().decode(errors="surrogateescape")
+        return f'"{words}"' if array.dtype.kind == "S" else words
     if sorted(layout) == ["f", "t"] and array.size and array.dtype.kind != "c":
         return spectrum_picture(array if layout == "ft" else array.T)
     if labels := image_layout(array, layout):
@@ -261,7 +266,8 @@ def text_of(array: np.ndarray) -> str:
 def measures_of(array: np.ndarray, content: Image.Image | str) -> str:
     """A sample's shape, and the range that a picture of anything but bytes hides."""
     if isinstance(content, str):
-        return _shape(array) if array.size > _MOST_VALUES and array.dtype != np.uint8 else ""
+        is_bytes = array.dtype == np.uint8 or DataType.of(array.dtype) in ENCODED_TYPES
+        return _shape(array) if array.size > _MOST_VALUES and not is_bytes else ""
     if array.dtype == np.uint8 or not array.size:
         return _shape(array)
     return f"{_shape(array)}, {float(array.min()):.3g} to {float(array.max()):.3g}"

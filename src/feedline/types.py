@@ -16,6 +16,7 @@ from feedline.data_node import DataNode
 
 __all__ = [
     "ANY_DATA",
+    "BFLOAT16",
     "BGR",
     "BOOL",
     "CPU_ONLY_DEVICE_ID",
@@ -41,8 +42,10 @@ __all__ = [
     "NFHWC",
     "NHWC",
     "NO_TYPE",
+    "PYTHON_OBJECT",
     "RGB",
     "SAME",
+    "STRING",
     "UINT8",
     "UINT16",
     "UINT32",
@@ -67,6 +70,8 @@ UINT16, INT16 = DALIDataType.UINT16, DALIDataType.INT16
 UINT32, INT32 = DALIDataType.UINT32, DALIDataType.INT32
 UINT64, INT64 = DALIDataType.UINT64, DALIDataType.INT64
 FLOAT16, FLOAT, FLOAT64 = DALIDataType.FLOAT16, DALIDataType.FLOAT, DALIDataType.FLOAT64
+BFLOAT16 = DALIDataType.BFLOAT16
+STRING, PYTHON_OBJECT = DALIDataType.STRING, DALIDataType.PYTHON_OBJECT
 DATA_TYPE = DALIDataType.DATA_TYPE
 IMAGE_TYPE = DALIDataType.IMAGE_TYPE
 INTERP_TYPE = DALIDataType.INTERP_TYPE
@@ -91,6 +96,8 @@ def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
 def to_dali_type(framework_type: Any) -> DALIDataType:
     """The element type for a NumPy or PyTorch one."""
     name = str(framework_type)
+    if name == "torch.bfloat16":
+        return BFLOAT16
     return DALIDataType.of(name.removeprefix("torch.") if "torch." in name else framework_type)
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from feedline._ir.tensor_type import NUMBER_TYPES
 from feedline.ir import DataType, TensorType
 from feedline.tensors import Tensor, TensorList
 
@@ -12,7 +13,7 @@ quick = settings(derandomize=True, deadline=None, max_examples=100)
 
 HUGE = 1 << 63
 extents = st.sampled_from([1, 2, 3, 0, 5, 1, 2, 3, 4, 7, -1, HUGE])
-dtypes = st.sampled_from([None, *(each for each in DataType if each.value >= 0)])
+dtypes = st.sampled_from([None, *NUMBER_TYPES])
 layouts = st.sampled_from([None, None, None, "", "W", "HW", "HWC"])
 shapes = st.lists(extents, max_size=3)
 batches = st.integers(0, 3).flatmap(

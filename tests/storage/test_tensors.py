@@ -55,7 +55,7 @@ def test_labels_follow_the_axes():
         (([],), "at least one sample"),
         ((np.float32(1),), "counts its samples"),
         (([np.ones(1, np.int8), np.ones(1)],), "sample 1 is float64"),
-        ((np.array(["a"]),), "numbers or booleans"),
+        ((np.array([object()]),), "numbers or booleans"),
         ((np.ones((2, 2)), "HW"), "2 labels for 1 axes"),
     ],
 )

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline._devices.interface import OutOfMemory
 from feedline._ir.errors import PipelineError
-from feedline._ir.tensor_type import DataType
+from feedline._ir.tensor_type import NUMBER_TYPES, DataType
 
 _ERROR = -(1 << 31)
 
@@ -20,7 +20,7 @@ c = SimpleNamespace(ffi=None)
 """The library sets its `ffi` when it starts."""
 
 _MAX_RANK = 32
-_ELEMENT_TYPES = {each.value: each for each in DataType if each.value >= 0}
+_ELEMENT_TYPES = {each.value: each for each in NUMBER_TYPES}
 
 _numbers = itertools.count(1 << 16, 16)
 _Kind = TypeVar("_Kind", bound="Held")

@@ -28,7 +28,7 @@ from feedline._frontend.settings import Settings
 from feedline._ir import serialization
 from feedline._ir.errors import suggest
 from feedline._ir.graph import Value
-from feedline._ir.tensor_type import DataType
+from feedline._ir.tensor_type import OPAQUE_TYPES, DataType
 from feedline._storage.batch import BYTE, Packed, copied, shapes_of
 from feedline._storage.device_batch import end_to_end
 from feedline._storage.device_tensors import TensorListGPU
@@ -358,8 +358,8 @@ exported("daliPipelineOutputsDestroy", HeldOutputs)(exports.release)
 def get(held: HeldOutputs, out: Any, index: int) -> None:
     required(out)
     batch = held.batches[checked_index(index, len(held.batches), "output")]
-    if batch.dtype.value < 0:
-        problem = f"output {index} is {batch.dtype.numpy}, for which there is no daliDataType_t"
+    if batch.dtype in OPAQUE_TYPES:
+        problem = f"output {index} is {batch.dtype.label}, which no tensor of the C API holds"
         raise Refusal(Result.INVALID_TYPE, problem)
     buffer, shapes = _in_one_piece(batch)
     contents = buffer, shapes, batch.dtype, batch.layout()

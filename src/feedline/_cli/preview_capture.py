@@ -13,6 +13,7 @@ from feedline import Pipeline, PipelineError, _display
 from feedline._cli.console import watched
 from feedline._io import access
 from feedline._ir.graph import Graph, Node, Value
+from feedline._ir.tensor_type import ENCODED_TYPES, DataType
 from feedline._ops.registry import operator_of, typed
 from feedline._passes.analysis import assign_seeds
 from feedline._storage.tensors import TensorList, for_users
@@ -85,8 +86,8 @@ def capture_first_batch(pipeline: Pipeline, count: int) -> Capture:
     def keep(value: Value, batch: TensorList) -> None:
         size = len(batch) if value.node.op == "partition" else min(len(batch), kept)
         batches[value] = [
-            Seen(np.array(each), each.layout(), access.shown(each.source_info()))
-            for each in (for_users(batch)[index].as_cpu() for index in range(size))
+            Seen(each._stored().copy(), each.layout(), access.shown(each.source_info()))
+            for each in (for_users(batch)._tensor(index).as_cpu() for index in range(size))
         ]
 
     # A reader inside a blend has no batch of its own.
@@ -235,7 +236,8 @@ class Meanings(dict[Value, Meaning]):
         if node.op in ("split", "merge") and inputs:
             taken = [each for each in inputs if each.array.size == array.size]
             return (taken or inputs)[0]
-        if (not array.size and array.shape[1:] not in ((2,), (4,))) or array.dtype.kind == "c":
+        is_no_number = array.dtype.kind == "c" or DataType.of(array.dtype) in ENCODED_TYPES
+        if is_no_number or (not array.size and array.shape[1:] not in ((2,), (4,))):
             return Meaning(Kind.OTHER, array)
         # An operator with several inputs and outputs mostly gives them back in order.
         if len(inputs) == len(node.types):

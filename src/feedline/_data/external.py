@@ -18,9 +18,9 @@ from feedline._ir.errors import PipelineError, SampleError
 from feedline._ops.context import Resources
 from feedline._ops.evaluation import require_type
 from feedline._ops.readers.external_source import ExternalSource
-from feedline._storage.batch import Batch, copied, host_array
+from feedline._storage.batch import Batch, copied, sample_array
 from feedline._storage.device_tensors import TensorListGPU, duplicated, is_on_gpu
-from feedline._storage.tensors import Tensor, TensorList
+from feedline._storage.tensors import Tensor, TensorList, for_steps
 
 if TYPE_CHECKING:
     from feedline._ops.video.decoders import VideoFeed
@@ -96,7 +96,7 @@ class External:
     def close(self) -> None:
         self._items = {}
 
-    def _batch(self, data: Any, port: int, layout: str | None, copies: bool) -> TensorList:
+    def _batch(self, data: Any, port: int, layout: str | None, copies: bool) -> Batch:
         node = self.operator.node
         declared = node.types[port]
         try:
@@ -114,7 +114,7 @@ class External:
             raise PipelineError(node.origin.cite(error)) from None
         if copies and not self._borrows:
             batch.samples = self._copied(batch)
-        return batch
+        return for_steps(batch)
 
     def _adopted(self, data: Any, layout: str | None) -> TensorList:
         """The data as a batch, which is on the GPU only if both it and the node are."""
@@ -347,7 +347,9 @@ class PulledSource(External):
         try:
             if is_on_gpu(sample):
                 return self._adopted([sample], None)[0]  # which copies it
-            array = host_array(sample)
+            if sample is None:  # more likely a forgotten `return` than an object
+                raise TypeError("the source gave None, which is no sample")
+            array = sample_array(sample)
         except (TypeError, ValueError) as error:
             raise PipelineError(self.operator.node.origin.cite(error)) from None
         if not self._borrows:

@@ -13,6 +13,7 @@ import numpy as np
 
 from feedline._engine.workers import OriginalTraceback, detached
 from feedline._ir.errors import PipelineError
+from feedline._ir.tensor_type import DataType
 from feedline._storage.batch import host_array
 from feedline._storage.device_tensors import is_on_gpu
 from feedline._storage.tensors import Tensor, TensorList
@@ -160,9 +161,11 @@ class _Packer(pickle.Pickler):
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)
         self._segment = segment
 
-    def persistent_id(self, data: Any) -> tuple[tuple[int, ...], str, int] | None:
+    def persistent_id(self, data: Any) -> tuple[tuple[int, ...], int, int] | None:
         kind = type(data)
-        if kind in _PLAIN or isinstance(data, type | list | tuple):
+        if kind in _PLAIN or isinstance(data, type | list | tuple | str | bytes):
+            return None
+        if kind is np.ndarray and data.dtype.kind in "OSTU":  # strings, or objects
             return None
         if is_on_gpu(data):
             raise TypeError("a 'parallel' source must give its data on the CPU")
@@ -170,7 +173,7 @@ class _Packer(pickle.Pickler):
         if not is_array or isinstance(data, Tensor | TensorList):
             return None
         array = host_array(data)
-        return array.shape, array.dtype.str, self._segment.append(array)
+        return array.shape, DataType.of(array.dtype).value, self._segment.append(array)
 
     def reducer_override(self, data: Any) -> Any:
         if isinstance(data, Tensor):
@@ -187,8 +190,8 @@ class _Unpacker(pickle.Unpickler):
         self._memory = memory
 
     def persistent_load(self, place: Any) -> np.ndarray:
-        shape, dtype, offset = place
-        return np.ndarray(shape, dtype, self._memory, offset)
+        shape, element, offset = place
+        return np.ndarray(shape, DataType(element).numpy, self._memory, offset)
 
     def row(self) -> Any:
         try:

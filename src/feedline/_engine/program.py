@@ -10,10 +10,12 @@ from types import GeneratorType
 from typing import Any, NamedTuple
 
 from feedline._ir.graph import Graph, Node, Value
+from feedline._ir.tensor_type import OPAQUE_TYPES, DataType
 from feedline._ops.base import citing
 from feedline._ops.context import Context
+from feedline._ops.opaque import require_taken
 from feedline._ops.readers.reader import Reader
-from feedline._ops.registry import lowered
+from feedline._ops.registry import lowered, operator_class
 from feedline._ops.step import GPU_GATE, Backend, Need, Section, Step, Work, blame
 from feedline._ops.structure.fused import body_of
 from feedline._storage.batch import Batch
@@ -54,8 +56,6 @@ def _first(count: int, batch: Batch) -> Batch:
 Recorder = Callable[[int, int, int], None]
 """Is told a step's number, and when a thread began and ended some of its work, in nanoseconds."""
 
-_GIVE_COMPLEX = {"readers.numpy", "readers.blended"}
-_TAKE_COMPLEX = {"keep", "make_contiguous", "reinterpret", "shapes"}
 _LEAST_SHARE = 2_000_000  # nanoseconds; a worker that joins a section takes the GIL twice
 
 
@@ -101,7 +101,7 @@ class Program:
             writes = slice(first, first + len(node.types))
             run = on_own_samples(step) if has_branches else step.run
             run = _in_pinned_memory(run) if node in uploaded else run
-            run = _refusing_complex(run) if _may_get_complex(node) else run
+            run = _refusing_opaque(node, run)
             number, passes_names = (
                 len(self._instructions),
                 bool(node.inputs and not step.names_results),
@@ -198,18 +198,30 @@ def _step_for(node: Node, backend: Backend) -> Step:
     return BodyStep(node, Graph.of(lowered(body_of(node).nodes[-1]) or ()), backend)
 
 
-def _may_get_complex(node: Node) -> bool:
-    makers = (value.node.op for value in node.operands if value.type.dtype is None)
-    return node.op not in _TAKE_COMPLEX and not _GIVE_COMPLEX.isdisjoint(makers)
+def _refusing_opaque(node: Node, run: Run) -> Run:
+    """The check that `typed` makes, for element types that only the data shows."""
+    unknown = [place for place, value in enumerate(node.operands) if value.type.dtype is None]
 
-
-def _refusing_complex(run: Run) -> Run:
     def guarded(context: Context, operands: Sequence[Batch]) -> Any:
-        if any(len(batch) and batch.dtype.numpy.kind == "c" for batch in operands):
-            raise ValueError("takes no complex numbers; `reinterpret` them as pairs of floats")
+        for place in unknown:
+            if len(operands[place]) and operands[place].dtype in OPAQUE_TYPES:
+                _require_taken_in(body_of(node), operands)
         return run(context, operands)
 
-    return guarded
+    return guarded if unknown else run
+
+
+def _require_taken_in(body: Graph, operands: Sequence[Batch]) -> None:
+    elements: dict[Node, DataType | None] = {}
+    for node in body.nodes:
+        if node.op == "parameter":
+            batch = operands[node.attributes["position"]]
+            elements[node] = batch.dtype if len(batch) else None
+            continue
+        given = [elements[value.node] for value in node.operands]
+        with citing(node):
+            require_taken(node, operator_class(node.op), given)
+        elements[node] = node.types[0].dtype or next(iter(given), None)
 
 
 def _in_pinned_memory(run: Run) -> Run:

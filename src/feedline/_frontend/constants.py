@@ -10,7 +10,7 @@ import numpy as np
 
 from feedline._ir.errors import ArgumentError, Origin, refusal
 from feedline._ir.graph import Node, Value
-from feedline._ir.tensor_type import DataType
+from feedline._ir.tensor_type import NUMBER_TYPES, DataType
 from feedline._ops.conversion import convert
 from feedline._ops.registry import checked
 from feedline._ops.tensor.subscript import FROM_NODE, NEW_AXIS, OTHER_AXES
@@ -58,7 +58,7 @@ def _on_numbers(function: Callable[..., Any], reflected: bool = False) -> Callab
     return method
 
 
-for _dtype in (each for each in DataType if each.value >= 0):
+for _dtype in NUMBER_TYPES:
     setattr(ScalarConstant, _dtype.numpy.name, _retyping(_dtype))
 for _name in f"{_BINARY} {_COMPARISONS} neg pos abs".split():
     setattr(ScalarConstant, f"__{_name}__", _on_numbers(getattr(operator, f"__{_name}__")))
@@ -76,6 +76,8 @@ def constant_array(
         value = [each.value if isinstance(each, enum.Enum) else each for each in value]
     given = host_array(value.value if isinstance(value, enum.Enum) else value)
     element = dtype.numpy if dtype else _NARROWED.get(given.dtype, given.dtype)
+    for each in {DataType.of(given.dtype), DataType.of(element)}.difference(NUMBER_TYPES):
+        raise TypeError(f"a constant holds real numbers or booleans, not {each.label}")
     array = convert(given, np.empty(given.shape, element))
     if dtype is None and element.kind in "iu" and not np.array_equal(array, given):
         raise ValueError("the value does not fit in 32 bits; give it a 'dtype'")

@@ -180,8 +180,11 @@ def converting_function(
     """`python_function`, with each array converted before the function sees it."""
     function = arguments.get("function")
 
+    def if_array(value: Any) -> Any:
+        return convert(value) if isinstance(value, np.ndarray) else value
+
     def converted(*given: Any) -> Any:
-        return _nested(_from_capsule, function(*_nested(convert, given)))  # type: ignore[misc]
+        return _nested(_from_capsule, function(*_nested(if_array, given)))  # type: ignore[misc]
 
     wrapped = {"function": converted} if callable(function) else {}
     return python_function(*inputs, **arguments | wrapped)

@@ -32,7 +32,8 @@ class DataType(enum.Enum):
     # A sample of these is one axis of bytes: UTF-8 text, or JSON. Users get the value.
     STRING = 12
     PYTHON_OBJECT = 24
-    # DALI has none. Complex arrays can be read and handed on, but not computed with.
+    # DALI has none of these.
+    BFLOAT16 = -16
     COMPLEX64 = -64
     COMPLEX128 = -128
     # A tensor of enumerations holds their numbers, so these are other names for INT32.
@@ -45,24 +46,40 @@ class DataType(enum.Enum):
 
     @functools.cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self._name_ not in _TO_NUMPY:
+        if self is DataType.BFLOAT16:
+            import ml_dtypes  # which is slow to import
+
+            return np.dtype(ml_dtypes.bfloat16)
+        if self is DataType.NO_TYPE:
             raise ValueError("NO_TYPE is not a type that data can have")
         return _TO_NUMPY[self._name_]
+
+    @property
+    def label(self) -> str:
+        """Its name in messages."""
+        return self.name.lower() if self in OPAQUE_TYPES else self.numpy.name
 
     @classmethod
     def of(cls, dtype: Any) -> "DataType":
         """The member for a NumPy type."""
         found = _FROM_NUMPY.get(np.dtype(dtype))
+        if found is None and np.dtype(dtype).name == "bfloat16":
+            found = _FROM_NUMPY[np.dtype(dtype)] = cls.BFLOAT16
         if found is None:
             raise TypeError(f"tensors hold numbers or booleans, not {np.dtype(dtype)}")
         return found
 
 
+ENCODED_TYPES = frozenset({DataType.STRING, DataType.PYTHON_OBJECT})
+OPAQUE_TYPES = ENCODED_TYPES | {DataType.BFLOAT16, DataType.COMPLEX64, DataType.COMPLEX128}
+"""They can be read and handed on, but not computed with."""
+NUMBER_TYPES = tuple(x for x in DataType if x not in OPAQUE_TYPES and x is not DataType.NO_TYPE)
+
 _NUMPY_NAMES = {"FLOAT": "float32", "STRING": "S1", "PYTHON_OBJECT": "V1"}
 _TO_NUMPY = {
     member.name: np.dtype(_NUMPY_NAMES.get(member.name, member.name.lower()))
     for member in DataType
-    if member is not DataType.NO_TYPE
+    if member not in (DataType.NO_TYPE, DataType.BFLOAT16)
 }
 _FROM_NUMPY = {dtype: DataType[name] for name, dtype in _TO_NUMPY.items()}
 
@@ -120,5 +137,5 @@ class TensorType:
         return TensorType(dtype, self.shape.merge(other.shape), layout)
 
     def __str__(self) -> str:
-        element = "?" if self.dtype is None else self.dtype.numpy.name
+        element = "?" if self.dtype is None else self.dtype.label
         return f"{element}{self.shape} {self.layout or ''}".rstrip()

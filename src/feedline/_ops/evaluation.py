@@ -58,7 +58,7 @@ def require_type(declared: TensorType, batch: Batch) -> None:
     for shape in dict.fromkeys(shapes):
         if not declared.admits(shape, dtype, batch.layout()):
             index = shapes.index(shape)
-            found = TensorType.of(batch.at(index), batch.layout())
+            found = TensorType.of(samples[index], batch.layout())
             raise SampleError(index, f"expected {declared}, but got {found}")
 
 

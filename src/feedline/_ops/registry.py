@@ -12,6 +12,7 @@ from feedline._ir.errors import ArgumentError, suggest
 from feedline._ir.graph import Node, Value
 from feedline._ir.tensor_type import TensorType
 from feedline._ops.base import Operator, citing, is_sequence
+from feedline._ops.opaque import require_given, require_taken
 from feedline._ops.schema import REQUIRED, check_hint
 
 _Class = TypeVar("_Class", bound=type[Operator])
@@ -94,6 +95,7 @@ def checked(node: Node) -> Node:
             if name in kind.schema and (converted := kind.schema[name].convert(value)) is not None
         }
         operator = kind(node.changed(attributes=attributes))
+        require_given(operator.node)
         operator.check()
         return operator.node.changed(types=(TensorType(),) * operator.output_count())
     except ValueError as error:
@@ -104,6 +106,7 @@ def typed(node: Node) -> Node:
     """The node with the types that follow from its operands."""
     operator = operator_of(node)
     with citing(node):
+        require_taken(node, type(operator), [value.type.dtype for value in node.operands])
         for name, value in node.arguments.items():
             shape, layout = value.type.shape, value.type.layout
             if operator.takes_frames and (layout is None or is_sequence(layout)):

@@ -112,8 +112,6 @@ class Argument:
             if self.default is not None:
                 raise ValueError(f"{self.name!r} must be a type that data can have, not NO_TYPE")
             return None
-        if self.kind is DataType and any(each.value < DataType.NO_TYPE.value for each in items):
-            raise ValueError(f"{self.name!r} can't be a complex type")
         if self.choices and items[0] not in self.choices:
             names = [str(getattr(choice, "name", choice)) for choice in self.choices]
             given = str(getattr(items[0], "name", items[0]))

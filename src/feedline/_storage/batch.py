@@ -1,15 +1,17 @@
 """A batch's memory as steps see it: dense, packed in one buffer, or scattered."""
 
 import ctypes
+import json
 import math
 import operator
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, overload
 
 import numpy as np
 
-from feedline._ir.tensor_type import DataType
+from feedline._ir.tensor_type import ENCODED_TYPES, DataType
 from feedline._native import recording
 
 BYTE = np.dtype(np.uint8)
@@ -19,14 +21,60 @@ def host_array(data: Any) -> np.ndarray:
     """A dense row-major array of any array-like object, without a copy where it is one."""
     if hasattr(data, "detach"):  # PyTorch does not export a tensor that records gradients
         data = data.detach().cpu()
+        if str(data.dtype) == "torch.bfloat16":  # nor one of a type that NumPy lacks
+            data = data.view(sys.modules["torch"].int16).numpy().view(DataType.BFLOAT16.numpy)
     elif hasattr(data, "as_cpu"):
         data = data.as_cpu()
     only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
     array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
-    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    if DataType.of(array.dtype).value < 0:
-        raise TypeError(f"tensors hold real numbers or booleans, not {array.dtype}")
-    return array
+    native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    DataType.of(native)
+    return np.asarray(array, native, order="C")
+
+
+def sample_array(value: Any) -> np.ndarray:
+    """One Python value as a sample. An array is not copied.
+
+    `bytes` give uint8 and a `str` gives STRING. A dictionary, None, and a list that makes no array
+    of numbers give PYTHON_OBJECT. Anything else must be array-like, or it is a TypeError.
+    """
+    if isinstance(value, np.ndarray) and value.ndim == 0 and value.dtype.kind in "OSTU":
+        value = value.item()
+    if isinstance(value, bytes):
+        return np.frombuffer(bytearray(value), BYTE)
+    if isinstance(value, str):
+        return np.frombuffer(bytearray(value, "utf-8", "surrogateescape"), DataType.STRING.numpy)
+    if isinstance(value, list | tuple):
+        with suppress(TypeError, ValueError):
+            if DataType.of((array := host_array(value)).dtype) not in ENCODED_TYPES:
+                return array
+    elif not (value is None or isinstance(value, dict)):
+        return host_array(value)
+    text = json.dumps(value, default=_number_in_json)
+    return np.frombuffer(bytearray(text, "ascii"), DataType.PYTHON_OBJECT.numpy)
+
+
+def _number_in_json(value: Any) -> Any:
+    if getattr(value, "ndim", None) == 0:
+        return value.item()
+    raise TypeError(f"an object is kept as JSON, so it can't hold a {type(value).__name__}")
+
+
+def sample_value(sample: np.ndarray) -> Any:
+    """What users get for a sample: the text, the object, or else the array itself."""
+    if sample.dtype == DataType.STRING.numpy:
+        return sample.tobytes().decode(errors="surrogateescape")
+    if sample.dtype != DataType.PYTHON_OBJECT.numpy:
+        return sample
+    try:
+        return json.loads(sample.tobytes()) if sample.size else None  # as for a missing member
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"the sample is not JSON: {error}") from None
+
+
+def holds_values(data: Any) -> bool:
+    """Whether this is an array of strings or objects, each of which is a sample."""
+    return isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "OSTU"
 
 
 def checked_layout(layout: str | None, rank: int) -> str:

@@ -204,6 +204,9 @@ class TensorListGPU(_OnGpu, TensorList):
         return self.samples.buffer.device.index
 
     def __getitem__(self, index: int) -> Any:
+        return self._tensor(index)
+
+    def _tensor(self, index: int) -> TensorGPU:
         tensor = TensorGPU(self.samples[operator.index(index)], self._layout)
         tensor._source = self.source_of(index)
         return tensor

@@ -71,7 +71,8 @@ class BufferPool:
             return np.empty(shape, dtype)
         lease = Lease(self, self.take(byte_count))
         lease.__array_interface__ = _interface(lease.block.address, tuple(shape), dtype)
-        return np.asarray(lease)
+        array = np.asarray(lease)
+        return array.view(dtype) if dtype.kind == "V" else array  # the interface has no bfloat16
 
     def lent(self, array: np.ndarray) -> bool:
         """Whether an array lies in this pool's memory."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._ir.tensor_type import DataType, TensorType
+from feedline._ir.tensor_type import ENCODED_TYPES, DataType, TensorType
 from feedline._storage import batch as arrays
 from feedline._storage.batch import Batch, Packed, allocate
 
@@ -150,7 +150,7 @@ class TensorList(Batch):
     """Samples of one element type, rank and layout, in one buffer or several.
 
     Make one from an array whose first axis is the batch, or from a list of arrays or tensors.
-    It borrows their memory.
+    It borrows their memory. A batch of text or of objects gives those in place of arrays.
     """
 
     __slots__ = ("_borrowed", "_buffer")
@@ -161,8 +161,8 @@ class TensorList(Batch):
     def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
         if isinstance(data, TensorList):
             self.samples = data.as_cpu().samples
-        elif isinstance(data, list | tuple):
-            self.samples = matching([arrays.host_array(sample) for sample in data])
+        elif isinstance(data, list | tuple) or arrays.holds_values(data):
+            self.samples = matching([arrays.sample_array(sample) for sample in data])
         else:
             self.samples = with_batch_axis(arrays.host_array(data))
         self._label_as(data, layout)
@@ -218,21 +218,38 @@ class TensorList(Batch):
 
         self.samples = allocate(reuse, shapes, dtype)
 
-    def __getitem__(self, index: int) -> Tensor:
-        tensor = Tensor(self.at(index), self._layout)
+    def at(self, index: int) -> Any:
+        """One sample: an array on the batch's memory, a `str` or an object."""
+        sample = super().at(index)
+        try:
+            return arrays.sample_value(sample)
+        except ValueError as error:
+            raise ValueError(f"{self.source_of(index) or f'sample {index}'}: {error}") from None
+
+    def as_array(self) -> np.ndarray:
+        """The batch as one array, with no copy for a pipeline's output of numbers."""
+        if self.dtype in ENCODED_TYPES:
+            return np.fromiter(self, object, len(self))
+        return super().as_array()
+
+    def __getitem__(self, index: int) -> Any:
+        return self.at(index) if self.dtype in ENCODED_TYPES else self._tensor(index)
+
+    def _tensor(self, index: int) -> Tensor:
+        tensor = Tensor(super().at(index), self._layout)
         tensor._source = self.source_of(index)
         return tensor
 
-    def __iter__(self) -> Iterator[Tensor]:
+    def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
     def as_tensor(self) -> Tensor:
-        return Tensor(self.as_array(), self._layout and f"N{self._layout}")
+        return Tensor(super().as_array(), self._layout and f"N{self._layout}")
 
     def as_reshaped_tensor(self, shape: Sequence[int]) -> Tensor:
         """All elements, sample after sample, in this shape."""
         if self.is_dense_tensor():
-            return Tensor(self.as_array().reshape(shape))
+            return Tensor(super().as_array().reshape(shape))
         return Tensor(np.concatenate(list(self.samples), axis=None).reshape(shape))
 
     def as_cpu(self) -> "TensorList":
@@ -254,19 +271,19 @@ class TensorList(Batch):
         return self.as_array().__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.at(0).__dlpack_device__()
+        return super().at(0).__dlpack_device__()
 
     def __repr__(self) -> str:
-        described = f"{self.dtype.numpy}, layout={self._layout!r}, shapes={self.shape()}"
+        described = f"{self.dtype.label}, layout={self._layout!r}, shapes={self.shape()}"
         return f"{type(self).__name__}({len(self)} samples, {described})"
 
     def _repr_html_(self) -> str:
         """For notebooks."""
         from feedline._display import MOST_SAMPLES, samples_html
 
-        tensors = [self[index].as_cpu() for index in range(min(len(self), MOST_SAMPLES))]
+        tensors = [self._tensor(index).as_cpu() for index in range(min(len(self), MOST_SAMPLES))]
         samples = [(each._stored(), self._layout, each.source_info()) for each in tensors]
-        title = f"{type(self).__name__}: {len(self)} samples of {self.dtype.numpy} {self._layout}"
+        title = f"{type(self).__name__}: {len(self)} samples of {self.dtype.label} {self._layout}"
         return samples_html(title.rstrip(), samples, len(self))
 
     def _whole_buffer(self) -> np.ndarray | None:
@@ -296,10 +313,16 @@ def matching(samples: list[Any]) -> list[Any]:
     for index, sample in enumerate(samples):
         if (sample.dtype, sample.ndim) != (first.dtype, first.ndim):
             raise TypeError(
-                f"sample {index} is {sample.dtype} with {sample.ndim} axes, "
-                f"but sample 0 is {first.dtype} with {first.ndim}"
+                f"sample {index} is {DataType.of(sample.dtype).label} with {sample.ndim} axes, "
+                f"but sample 0 is {DataType.of(first.dtype).label} with {first.ndim}"
             )
     return samples
+
+
+def for_steps(batch: TensorList) -> Batch:
+    """Steps need the bytes of text and objects, where a `TensorList` would give the values."""
+    is_encoded = isinstance(batch, TensorListCPU) and batch.dtype in ENCODED_TYPES
+    return Batch(batch.samples, batch.layout(), batch.sources) if is_encoded else batch
 
 
 def for_users(batch: Batch) -> TensorList:

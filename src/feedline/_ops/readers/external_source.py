@@ -21,7 +21,8 @@ class ExternalSource(Operator):
     """Take data from Python: from a callable or iterable, or from `Pipeline.feed_input`.
 
     A callable takes no argument or one: the iteration number, a `BatchInfo` or a `SampleInfo`.
-    It raises `StopIteration` at the end of an epoch.
+    It raises `StopIteration` at the end of an epoch. A sample is an array, `bytes`, a `str` or a
+    dictionary.
     """
 
     effect = Effect.STATEFUL

@@ -19,12 +19,12 @@ from feedline._ops.registry import register
 from feedline._ops.step import Step, Work
 from feedline._storage.batch import Batch, Samples
 
-_BYTES = (DataType.UINT8, DataType.INT8)
+_BYTES = (DataType.UINT8, DataType.INT8, DataType.STRING)
 
 
 @register("io.file.read")
 class FileRead(Operator):
-    """Read whole files. Each sample is a path or a URL, as the bytes of its UTF-8 text."""
+    """Read whole files. Each sample is a path or a URL, as text or as its UTF-8 bytes."""
 
     effect = Effect.STATEFUL  # a file may change, so even a constant path is read each time
     devices = ("cpu",)

@@ -10,8 +10,8 @@ from feedline._ir.tensor_type import TensorType
 from feedline._ops.base import Effect, Operator
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Strings, argument
-from feedline._storage.batch import Batch, host_array
-from feedline._storage.tensors import TensorList
+from feedline._storage.batch import Batch, sample_array, sample_value
+from feedline._storage.tensors import TensorList, for_steps
 
 _MOST = 256  # inputs, and outputs
 
@@ -21,7 +21,8 @@ class PythonFunction(Operator):
     """Call a Python function on NumPy arrays, even if its result is not used.
 
     Calls come one at a time and in order, on a worker thread. The function gets copies, so it may
-    change them. It holds the GIL; `feedline.custom` makes operators that do not.
+    change them. It holds the GIL; `feedline.custom` makes operators that do not. Text comes as a
+    `str` and an object parsed, and it may return those or `bytes` in place of an array.
     """
 
     effect = Effect.RANDOM  # its results need not follow from its inputs
@@ -52,10 +53,10 @@ class PythonFunction(Operator):
         samples = range(self.context.tick.size)
         columns: list[Any]
         if self.batch_processing:
-            results = self._call(0, [[batch.at(i).copy() for i in samples] for batch in inputs])
+            results = self._call(0, [[_given(batch, i) for i in samples] for batch in inputs])
             columns = [[_kept(i, each) for i, each in enumerate(_listed(x))] for x in results]
         else:
-            rows = (self._call(i, [batch.at(i).copy() for batch in inputs]) for i in samples)
+            rows = (self._call(i, [_given(batch, i) for batch in inputs]) for i in samples)
             kept = [[_kept(i, each) for each in row] for i, row in enumerate(rows)]
             columns = list(zip(*kept, strict=True))
         if not columns:
@@ -81,24 +82,33 @@ class PythonFunction(Operator):
             counts = f"{len(samples)} samples for a batch of {self.context.tick.size}"
             raise ValueError(f"'function' returned {counts}")
         try:
-            return TensorList(samples, declared.layout)
+            return for_steps(TensorList(samples, declared.layout))
         except TypeError as error:
             raise ValueError(f"of what 'function' returned, {error}") from None
 
 
 def _listed(batch: Any) -> Sequence[Any]:
-    if not hasattr(batch, "__len__"):
+    if not hasattr(batch, "__len__") or isinstance(batch, str | bytes | dict):
         raise ValueError(f"'function' must return a list of samples, not a {type(batch).__name__}")
     return batch
+
+
+def _given(batch: Batch, index: int) -> Any:
+    try:
+        return sample_value(batch.at(index).copy())
+    except ValueError as error:
+        raise SampleError(index, str(error)) from None
 
 
 def _kept(index: int, sample: Any) -> np.ndarray:
     """A copy, as the function may write its next result to the same array."""
     try:
-        return host_array(sample).copy()
-    except (TypeError, ValueError):
+        if sample is None:  # more likely a forgotten `return` than an object
+            raise TypeError("it needs a `return`")
+        return sample_array(sample).copy()
+    except (TypeError, ValueError) as error:
         problem = f"'function' returned a {type(sample).__name__}, which is no array of numbers"
-        raise SampleError(index, problem) from None
+        raise SampleError(index, f"{problem}, text or dictionary: {error}") from None
 
 
 @register("array_function", public=False)

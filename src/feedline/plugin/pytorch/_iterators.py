@@ -20,9 +20,9 @@ from feedline.plugin.base_iterator import LastBatchPolicy
 from feedline.plugin.pytorch._trainers import _TrainedIterator
 
 to_torch_type = {
-    each: getattr(torch, each.numpy.name)
+    each: getattr(torch, each.label)
     for each in DataType
-    if each is not DataType.NO_TYPE and hasattr(torch, each.numpy.name)
+    if each is not DataType.NO_TYPE and hasattr(torch, each.label)
 }
 
 Delivery = Callable[[torch.Tensor], torch.Tensor]
