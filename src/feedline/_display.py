@@ -224,6 +224,8 @@ def look_of(array: np.ndarray, layout: str) -> Image.Image | str:
     if DataType.of(array.dtype) in ENCODED_TYPES:
         words = array.tobytes().decode(errors="surrogateescape")
         return f'"{words}"' if array.dtype.kind == "S" else words
+    if array.dtype.kind == "V":  # bfloat16
+        array = array.astype(np.float32)
     if sorted(layout) == ["f", "t"] and array.size and array.dtype.kind != "c":
         return spectrum_picture(array if layout == "ft" else array.T)
     if labels := image_layout(array, layout):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from feedline._data.external import BatchInfo, SampleInfo
+from feedline._frontend.calls import call as _call
 from feedline._frontend.constants import ScalarConstant, constant_value
 from feedline._frontend.settings import CPU_ONLY_DEVICE_ID
 from feedline._ir.errors import ArgumentError, Origin
@@ -113,6 +114,9 @@ def Constant(
 
     A single value fills `shape`. With no `dtype`, 64-bit values become 32-bit ones.
     """
+    if dtype is BFLOAT16:
+        exact = Constant(value, FLOAT, shape, layout, device or "cpu", name)
+        return _call("cast", [exact], {"dtype": dtype})
     is_number = isinstance(value, int | float | np.generic | ScalarConstant)
     if is_number and shape is None and layout is None and device is None and name is None:
         return ScalarConstant(value, dtype)

@@ -305,3 +305,20 @@ def test_a_file_written_for_dali_with_a_module_beside_it():
     arguments = [sys.executable, "-m", "feedline", "preview", "code/train.py:draw"]
     subprocess.run(arguments, check=True, timeout=300)
     assert Page(Path("preview.html").read_text("utf-8")).texts("copy")[-4:] == ["7"] * 4
+
+
+def test_a_dictionary_with_text_an_object_and_bfloat16():
+    code = """
+    def make():
+        from feedline import types
+        images = fn.decoders.image(fn.readers.file(file_root="set")[0])
+        return {
+            "<image>": fn.crop_mirror_normalize(images, dtype=types.BFLOAT16),
+            "caption": fn.external_source(lambda _: "<script>é", batch=False),
+            "meta": fn.external_source(lambda _: {"size": 3}, batch=False),
+        }
+    """
+    preview(code)
+    page = Path("preview.html").read_text("utf-8")
+    assert all(x in page for x in ("&lt;script&gt;é", "{&quot;size&quot;: 3}", "&lt;image&gt;: "))
+    assert "<script>" not in page

@@ -185,7 +185,7 @@ def test_an_error_costs_one_batch_and_tells_where_it_was_raised(error, kind):
 
 
 @pytest.mark.parametrize(
-    ("data", "reason"), [(np.array(["a"]), "numbers"), (threading.Lock(), "lock")]
+    ("data", "reason"), [(np.array([object()]), "numbers"), (threading.Lock(), "lock")]
 )
 def test_bad_data_cites_the_node(data, reason):
     with from_source([data]) as pipeline, pytest.raises(PipelineError, match=reason) as caught:

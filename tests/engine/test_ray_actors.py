@@ -250,3 +250,16 @@ def test_a_shutdown_is_an_error_and_starts_no_cluster(ray):
     with pytest.raises(PipelineError, match=r"call `ray\.init`"):
         pipeline_of(fn.random.uniform, ray_actors=1).build()
     assert not ray.is_initialized()
+
+
+def test_text_objects_and_bfloat16_pass_through_actors(ray):
+    def define():
+        text, objects = (fn.external_source([x]) for x in (["é", ""], [{"a": 1}, {}]))
+        half = fn.random.uniform(values=[1.5], shape=[20_000], dtype=types.BFLOAT16)
+        return {"text": fn.copy(text), "objects": objects, "half": half}
+
+    with pipeline_of(define, 2, ray_actors=1) as pipeline:
+        batch = pipeline.run()
+    assert (list(batch["text"]), list(batch["objects"])) == (["é", ""], [{"a": 1}, {}])
+    assert batch["half"].dtype is types.BFLOAT16
+    assert (batch["half"].as_array() == 1.5).all()

@@ -137,7 +137,7 @@ def test_an_error_costs_one_batch_and_sources_stay_in_step():
         (np.zeros(3), {}, "got 3 samples"),
         (np.zeros(2), {"dtype": types.UINT8}, "uint8"),
         (np.zeros((2, 2)), {"layout": "HWC"}, "labels"),
-        (["a", "b"], {}, "numbers"),
+        ([object(), object()], {}, "numbers"),
         (np.zeros(2), {"num_outputs": 2}, "tuple of 2"),
     ],
 )

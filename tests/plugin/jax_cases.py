@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 from small_pipelines import pipeline_of
 
-from feedline import fn, pipeline_def
+from feedline import fn, pipeline_def, types
 from feedline._ir.errors import PipelineError
 from feedline.plugin.base_iterator import LastBatchPolicy
 from feedline.plugin.jax import DALIGenericIterator, data_iterator
@@ -175,3 +175,25 @@ def test_ragged_samples_and_a_lost_batch_axis_are_refused():
         pipeline_of(lambda: jax_function(jax.numpy.abs)(ragged()), 2).run()
     with pytest.raises(PipelineError, match=r"shape \(\) for a batch of 2"):
         pipeline_of(lambda: jax_function(jax.numpy.sum)(fn.random.uniform()), 2).run()
+
+
+def described(shard_id=0, num_shards=1):
+    number = fn.readers.file(files=[__file__] * 8, shard_id=shard_id, num_shards=num_shards)[1]
+    return {
+        "half": fn.cast(number, dtype=types.BFLOAT16),
+        "text": fn.python_function(number, function=lambda x: str(x[0])),
+        "range": fn.python_function(number, function=lambda x: np.arange(x[0])),
+    }
+
+
+def test_a_dictionary_with_bfloat16_text_and_ragged_values():
+    whole = next(data_iterator(described)(batch_size=4))
+    assert (whole["half"].dtype, whole["half"].shape) == (jax.numpy.bfloat16, (4, 1))
+    assert whole["text"] == ["0", "1", "2", "3"]
+    assert [each.shape for each in whole["range"]] == [(0,), (1,), (2,), (3,)]
+    sharded = next(data_iterator(described, sharding=on_grid("a"))(batch_size=4))
+    assert sharded["text"] == ["0", "1", "4", "5"]
+    assert sharded["half"].ravel().tolist() == [len(each) for each in sharded["range"]]
+    stacked = next(data_iterator(described, devices=DEVICES[:2])(batch_size=4))
+    assert stacked["text"] == [["0", "1"], ["4", "5"]]
+    assert stacked["range"][1][0].devices() == {DEVICES[1]}

@@ -23,7 +23,7 @@ from feedline._capi.held_data import STORAGES, Placement, await_stream
 from feedline._capi.tensors import HeldList
 from feedline._data.external import FedSource, VideoSource
 from feedline._devices.interface import DeviceArray
-from feedline._frontend.pipeline import Pipeline, parse_pipeline
+from feedline._frontend.pipeline import Pipeline, batches_in, parse_pipeline
 from feedline._frontend.settings import Settings
 from feedline._ir import serialization
 from feedline._ir.errors import suggest
@@ -115,7 +115,7 @@ class Running:
             traces[name, "depleted"] = "true" if not fed.data_ids and fed.last is None else "false"
             if isinstance(fed.source, VideoSource) and fed.data_ids and fed.data_ids[0]:
                 traces[name, "next_output_data_id"] = fed.data_ids[0]
-        batches = self.pipeline.run()
+        batches = batches_in(self.pipeline.run())
         if self.pipeline.exec_async and not self.inputs:
             self.pipeline.schedule_run()  # so that no worker idles until the caller asks again
         return batches, traces
@@ -202,10 +202,10 @@ def create(out: Any, params: Any) -> None:
 def deserialize(out: Any, data: Any, size: int, params: Any) -> None:
     required(out)
     content = exports.content(data, min(size, serialization.MAX_BYTES + 1), "the pipeline")
-    graph, stored = parse_pipeline(content)
+    graph, stored, keys = parse_pipeline(content)
     held = HeldPipeline(_settings(params) if params else {}, content)
     declared = Settings.of(stored | held.settings).declared_outputs(len(graph.outputs))
-    names = [_output_name(value, graph.nodes.index(value.node)) for value in graph.outputs]
+    names = keys or [_output_name(value, graph.nodes.index(value.node)) for value in graph.outputs]
     held.outputs = list(map(Port, names, graph.output_devices, declared))
     out[0] = exports.issue(held)
 

@@ -191,7 +191,8 @@ def page_of(capture: Capture, title: str, count: int, box_form: str | None) -> s
         sections.append(_section("<h2>The pipeline failed</h2>", _error(capture.errors[None])))
     sections += map(step, steps)
     if not capture.errors:
-        outputs = [(f"output {number}: ", value) for number, value in enumerate(capture.outputs)]
+        names = capture.output_names or [f"output {x}" for x in range(len(capture.outputs))]
+        outputs = [(f"{x}: ", value) for x, value in zip(names, capture.outputs, strict=True)]
         sections.append(_section("<h2>Outputs</h2>", values(outputs, returned)))
     state = "The first batch, up to an error" if capture.errors else "The first batch"
     top = f"<title>{escaped(title)}</title><h1>{escaped(title)}</h1><small>{state}</small>"

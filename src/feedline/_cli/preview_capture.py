@@ -63,6 +63,7 @@ class Capture:
     slots: dict[Value, list[int]] = field(default_factory=dict)
     """All that took each branch."""
     errors: dict[Node | None, str] = field(default_factory=dict)
+    output_names: Sequence[str] | None = None
 
     def at(self, value: Value, slot: int) -> Seen | None:
         return self.samples.get(value, {}).get(slot)
@@ -93,6 +94,8 @@ def capture_first_batch(pipeline: Pipeline, count: int) -> Capture:
     # A reader inside a blend has no batch of its own.
     blended = {x.node for node in graph.nodes if node.op == "readers.blend" for x in node.inputs}
     internals = pipeline._internals
+    # The graphs that run here have other outputs.
+    capture.output_names, internals.output_names = internals.output_names, None
     internals.change(internals.graph, replace(internals.settings, optimize=False, exec_async=False))
     while nodes := _unharmed(capture):
         values = [value for node in nodes if node not in blended for value in node.outputs]

@@ -10,6 +10,7 @@ import numpy as np
 from feedline import Pipeline, PipelineError
 from feedline._cli.console import WATCH, watched
 from feedline._engine.inspection import title
+from feedline._frontend.pipeline import batches_in
 from feedline._frontend.settings import Settings
 from feedline._io import access
 from feedline._ir.errors import Origin
@@ -145,7 +146,7 @@ def _wait_at_pace(pipeline: Pipeline, step_time: float, seconds: float, depth: i
 def _next_size(pipeline: Pipeline) -> int:
     for _ in range(2):
         try:
-            return len(Pipeline.run(pipeline)[0])
+            return len(batches_in(Pipeline.run(pipeline))[0])
         except StopIteration:
             Pipeline.reset(pipeline)
     raise PipelineError(

@@ -10,6 +10,7 @@ import numpy as np
 from feedline._io.access import write_whole
 from feedline._ir.errors import PipelineError, import_extra, refusal, suggest
 from feedline._ir.graph import Graph, Node, Value
+from feedline._ir.tensor_type import OPAQUE_TYPES
 from feedline._ops.base import Effect, citing
 from feedline._ops.onnx import (
     OPSET,
@@ -224,6 +225,9 @@ def export_onnx(
 
 def _preprocessing(graph: Graph, opset: int, reserved: set[str]) -> Any:
     part, positions = exported_part(graph)
+    for kind in (each for node in part.nodes for each in node.types):
+        if kind.dtype and kind.dtype in OPAQUE_TYPES:
+            raise ValueError(f"the model can't hold a value of the type {kind.dtype.name}")
     inputs = [node for node in part.nodes if node.op == "parameter"]
     reserved = reserved | {str(node.name) for node in inputs}
     prefix = unused("feedline", {name.partition("/")[0] for name in reserved})

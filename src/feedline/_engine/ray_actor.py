@@ -119,7 +119,8 @@ def _without_what_runs_here(node: Node) -> Sequence[Value] | None:
     """Sources and samplers stay with the pipeline, so they need no pickle."""
     if node.op != "external_source" and not issubclass(operator_class(node.op), Reader):
         return None
-    attributes = {x: y for x, y in node.attributes.items() if x not in ("source", "sampler")}
+    stay = "source", "sampler", "batch_sampler"
+    attributes = {x: y for x, y in node.attributes.items() if x not in stay}
     return node.changed(attributes=attributes).outputs
 
 

@@ -63,6 +63,8 @@ class Internals:
     ) -> None:
         self.settings, self.pickler, self.checkpoint = settings, pickler, checkpoint
         self.outputs: list[DataNode] | None = None
+        self.output_names: list[str] | None = None
+        """The keys, if the outputs were given as a dictionary."""
         self.kept: list[Node] = []
         self.graph: Graph | None = None
         """As the user defined it."""
@@ -348,7 +350,9 @@ def _compiled(
 
         is_sound = functools.partial(has_kernel, failed=gpu.failed_kernels)
         program = Program(transform(graph, settings.optimizes, is_sound), step_for)
-    return program, orders_of(program.readers, settings.enable_checkpointing)
+    return program, orders_of(
+        program.readers, settings.batch_size or 1, settings.enable_checkpointing
+    )
 
 
 def _open_index(settings: Settings, limit: int, job: str | None) -> EntropyIndex:

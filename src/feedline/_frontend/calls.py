@@ -10,6 +10,7 @@ from feedline._frontend.constants import ScalarConstant
 from feedline._frontend.definition import new_stream, scopes
 from feedline._ir.errors import ArgumentError, Origin, refusal
 from feedline._ir.graph import Node
+from feedline._ir.tensor_type import DataType
 from feedline._ops.registry import checked, operator_class, operator_of
 from feedline._ops.schema import REQUIRED, Argument, check_hint
 from feedline.data_node import DataNode, _as_node
@@ -64,6 +65,9 @@ _RETIRED_ARGUMENTS = ("image_type", "seed")
 
 _COMMON_ARGUMENTS = {"device": str, "name": str, "preserve": bool}
 
+# Their `dtype` says what the bytes are. Any other makes FLOAT, and that is rounded to BFLOAT16.
+_CONVERT_NOTHING = ("decoders.inflate", "external_source", "reinterpret")
+
 _CYCLES = {None: "no", False: "no", True: "quiet"}
 
 
@@ -88,10 +92,7 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
     origin, kind = Origin.here(op), operator_class(op)
     try:
         named = modern_arguments({x: y for x, y in given.items() if y is not None}, kind.schema)
-        if kind.takes_groups:
-            inputs = [
-                x for each in inputs for x in (each if isinstance(each, list | tuple) else [each])
-            ]
+        inputs, names = _flattened(inputs) if kind.takes_groups else (inputs, None)
         input_sets = _input_sets(inputs, origin)
         device, name, preserve = (_common(named, *each) for each in _COMMON_ARGUMENTS.items())
     except ValueError as error:
@@ -100,6 +101,9 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
         ) from None
     arguments = {key: value._value for key, value in named.items() if isinstance(value, DataNode)}
     attributes = {key: _plain(value) for key, value in named.items() if key not in arguments}
+    narrows = attributes.get("dtype") is DataType.BFLOAT16 and op not in _CONVERT_NOTHING
+    if narrows:
+        attributes["dtype"] = DataType.FLOAT
     stream, results = new_stream(), []
     for number, nodes in enumerate(input_sets):
         follows_input = "gpu" in kind.devices and any(each.device == "gpu" for each in nodes)
@@ -113,14 +117,17 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
             name=None if name is None else f"{name}_{number}" if number else name,
             stream=stream,
         )
-        results.append([DataNode(value) for value in checked(node).outputs])
+        values = list((node := checked(node)).outputs)
+        if narrows:
+            rounding = Node("to_bfloat16", (values[0],), device=values[0].device, origin=origin)
+            values[0] = checked(rounding).outputs[0]
+        results.append(list(map(DataNode, values)))
         if preserve:
             if not scopes.pipelines:
                 raise ArgumentError(origin.cite("'preserve' needs a current pipeline"))
             scopes.pipelines[-1].add_sink(results[-1][0])
     outputs = [list(each) if len(each) > 1 else each[0] for each in zip(*results, strict=True)]
-    if hasattr(kind, "output_names"):
-        names = kind.output_names(operator_of(results[0][0]._value.node))
+    if names := names or operator_of(node).output_names():
         return dict(zip(names, outputs, strict=True))
     return outputs if len(outputs) > 1 else outputs[0]
 
@@ -147,6 +154,20 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple) and any(isinstance(x, ScalarConstant) for x in value):
         return [_plain(each) for each in value]
     return value.value if isinstance(value, ScalarConstant) else value
+
+
+def _flattened(groups: Sequence[Any]) -> tuple[list[Any], list[str] | None]:
+    """The members of all the groups, and their keys if every group is a dict with the same."""
+    dicts = [each for each in groups if isinstance(each, Mapping)]
+    keys = list(dicts[0]) if dicts else []
+    if other := next((list(each) for each in dicts if each.keys() != set(keys)), None):
+        raise ValueError(f"the readers give {keys} and {other}; pair them by giving each as a list")
+    members: list[Any] = []
+    for each in groups:
+        if isinstance(each, Mapping):
+            each = [each[key] for key in keys]
+        members += each if isinstance(each, list | tuple) else [each]
+    return members, keys if len(dicts) == len(groups) else None
 
 
 def _input_sets(inputs: Sequence[Any], origin: Origin) -> list[list[DataNode]]:

@@ -29,7 +29,7 @@ _hooks: list[Any] = []
 
 _WRITTEN_BY_USERS = (
     *("arithmetic", "constant", "external_source", "keep", "subscript", "tone_curve"),
-    *("partition", "split", "merge"),
+    *("partition", "split", "merge", "to_bfloat16"),
 )
 
 _streams = itertools.count()

@@ -23,7 +23,6 @@ from feedline._ir.errors import ArgumentError, BadSample, Origin, PipelineError,
 from feedline._ir.graph import Graph
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._storage.device_tensors import guard, stream_handle
-from feedline._storage.tensors import TensorList
 from feedline.data_node import DataNode, _as_node
 
 FileName = str | os.PathLike[str]
@@ -166,17 +165,23 @@ class Pipeline:
         definition.stop_watching()
 
     def define_graph(self) -> Any:
-        """Override this to return the output nodes."""
+        """Override this to return the output nodes, or a dictionary of them."""
         raise PipelineError("the pipeline has no outputs; return some, or call `set_outputs`")
 
     def set_outputs(self, *output_data_nodes: Any) -> None:
+        """Name the nodes that `run` gives, or one dictionary of them."""
         if self._internals.cursor is not None:
             raise PipelineError("the pipeline is built, so its outputs can't change")
-        if not output_data_nodes:
-            raise PipelineError("a pipeline needs at least one output")
-        origin = Origin.here("Pipeline")
+        origin, names = Origin.here("Pipeline"), None
         outputs = [each for output in output_data_nodes for each in as_outputs(output)]
+        if any(isinstance(each, Mapping) for each in outputs):
+            if len(outputs) > 1 or not all(isinstance(name, str) for name in outputs[0]):
+                raise mistake("a dictionary of outputs must come alone, and have strings as keys")
+            names, outputs = list(outputs[0]), list(outputs[0].values())
+        if not outputs:
+            raise PipelineError("a pipeline needs at least one output")
         self._internals.outputs = [_as_node(each, origin) for each in outputs]
+        self._internals.output_names = names
         self._internals.change(None, self._internals.settings)
         definition.stop_watching()
 
@@ -219,9 +224,10 @@ class Pipeline:
     def py_callback_pickler(self) -> Any:
         return self._internals.pickler
 
-    def run(self, cuda_stream: Any = None, /, **pipeline_inputs: Any) -> tuple[TensorList, ...]:
+    def run(self, cuda_stream: Any = None, /, **pipeline_inputs: Any) -> Any:
         """The next batch of each output. Keywords feed the external sources of those names.
 
+        They come as a tuple of `TensorList`s, or as a dictionary if the graph returned one.
         The batches stay valid for as long as they are held, and those on a GPU also for the work
         that `cuda_stream` has queued when they are dropped.
         """
@@ -231,14 +237,14 @@ class Pipeline:
         """Start on the next batches without waiting for one."""
         Pipeline._cursor(self).prefetch(self.iter_setup)
 
-    def share_outputs(self, cuda_stream: Any = None) -> tuple[TensorList, ...]:
+    def share_outputs(self, cuda_stream: Any = None) -> Any:
         """Wait for the next batch, and hold it until `release_outputs`."""
         return Pipeline._take(self, cuda_stream, {}, True)
 
     def release_outputs(self) -> None:
         self._internals.shared.clear()
 
-    def outputs(self, cuda_stream: Any = None) -> tuple[TensorList, ...]:
+    def outputs(self, cuda_stream: Any = None) -> Any:
         self.release_outputs()
         return self.share_outputs(cuda_stream)
 
@@ -302,9 +308,9 @@ class Pipeline:
                 serialized_pipeline = file.read(serialization.MAX_BYTES + 1)
         elif filename is not None or serialized_pipeline is None:
             raise ArgumentError("give either 'serialized_pipeline' or 'filename'")
-        graph, settings = parse_pipeline(serialized_pipeline)
+        graph, settings, names = parse_pipeline(serialized_pipeline)
         pipeline = Pipeline(**(settings | kwargs))
-        pipeline._internals.graph = graph
+        pipeline._internals.graph, pipeline._internals.output_names = graph, names
         pipeline.build()
         return pipeline
 
@@ -313,7 +319,9 @@ class Pipeline:
         if define_graph is not None:
             Pipeline._define(self, define_graph)
         Pipeline._analysed(self)
-        data = serialization.dump(Pipeline._defined(self), self._internals.settings.stored())
+        settings, names = self._internals.settings.stored(), self._internals.output_names
+        settings |= {"output_names": names} if names else {}
+        data = serialization.dump(Pipeline._defined(self), settings)
         if filename is not None:
             write_whole(filename, data)
         return data
@@ -339,10 +347,11 @@ class Pipeline:
         """Take the graph of a serialized pipeline, and those settings that this one lacks."""
         if self._internals.cursor is not None:
             raise PipelineError("the pipeline is built, so its graph can't change")
-        graph, theirs = parse_pipeline(serialized_pipeline)
+        graph, theirs, names = parse_pipeline(serialized_pipeline)
         defaults = asdict(Settings())
         own = {x: y for x, y in asdict(self._internals.settings).items() if y != defaults[x]}
         self._internals.change(graph, Settings.of(theirs | own))
+        self._internals.output_names = names
         self.build()
 
     def checkpoint(self, filename: FileName | None = None) -> bytes:
@@ -467,6 +476,10 @@ class Pipeline:
             )
         return self._internals.graph
 
+    def _output_names(self) -> list[str] | None:
+        Pipeline._defined(self)
+        return self._internals.output_names
+
     def _analysed(self) -> Graph:
         Pipeline._defined(self)
         return self._internals.analysed()
@@ -480,7 +493,7 @@ class Pipeline:
     def _executor(self) -> Executor:
         return Pipeline._cursor(self).executor
 
-    def _take(self, cuda_stream: Any, inputs: Mapping[str, Any], holds: bool) -> Outputs:
+    def _take(self, cuda_stream: Any, inputs: Mapping[str, Any], holds: bool) -> Any:
         try:
             stream = None if cuda_stream is None else stream_handle(cuda_stream)
         except (TypeError, ValueError):
@@ -494,12 +507,13 @@ class Pipeline:
             cursor.state = cursor.ended()
             raise StopIteration
 
-        def handed_over(outputs: list[Outputs]) -> Outputs:
+        def handed_over(outputs: list[Outputs]) -> Any:
             if stream is not None:
                 guard(outputs[0], stream, cuda_stream)
             if holds:
                 self._internals.shared += outputs
-            return outputs[0]
+            names = self._internals.output_names
+            return dict(zip(names, outputs[0], strict=True)) if names else outputs[0]
 
         return take([cursor], handed_over, by_iterator=False)
 
@@ -510,7 +524,13 @@ def as_outputs(returned: Any) -> Sequence[Any]:
     return returned if has_nodes or isinstance(returned, tuple) else [returned]
 
 
-def parse_pipeline(data: bytes | str) -> tuple[Graph, dict[str, Any]]:
+def batches_in(outputs: Any) -> Outputs:
+    """What `run` gave, in order and without names."""
+    return tuple(outputs.values()) if isinstance(outputs, dict) else outputs
+
+
+def parse_pipeline(data: bytes | str) -> tuple[Graph, dict[str, Any], list[str] | None]:
+    """The graph, `Pipeline`'s keywords, and the outputs' names if they have any."""
     if not isinstance(data, str | bytes | bytearray | memoryview):
         kind = type(data).__name__
         raise ArgumentError(f"'serialized_pipeline' must be bytes, not a {kind}; see 'filename'")
@@ -518,4 +538,8 @@ def parse_pipeline(data: bytes | str) -> tuple[Graph, dict[str, Any]]:
     graph, settings = serialization.parse(content, definition.accept_stored)
     for name in ("index_dir", "ray_actors", "ray_options"):  # a file can't choose where we work
         settings.pop(name, None)
-    return graph, settings
+    names = settings.pop("output_names", None)
+    are_text = isinstance(names, list) and all(isinstance(each, str) for each in names)
+    if names is not None and not (are_text and len(set(names)) == len(names) == len(graph.outputs)):
+        raise PipelineError("the serialized pipeline's outputs and their names do not match")
+    return graph, settings, names

@@ -16,6 +16,8 @@ def round_half_away(values: np.ndarray) -> np.ndarray:
 
 def convert(values: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Write `values` into `out`, and return it. NaN becomes 0 in an integer type, and True."""
+    if values.dtype.kind == "V":  # bfloat16
+        values = values.astype(np.float32)
     source, target = values.dtype, out.dtype
     if source == target or source.kind == "b":
         out[...] = values

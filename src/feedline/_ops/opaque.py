@@ -45,6 +45,5 @@ def require_given(node: Node) -> None:
         if isinstance(value, tuple) and node.op.startswith("readers."):
             continue  # such a list says what the stored bytes are, and converts nothing
         for each in value if isinstance(value, tuple) else [value]:
-            is_cast = node.op == "cast" and each is DataType.BFLOAT16
-            if isinstance(each, DataType) and each in OPAQUE_TYPES and not is_cast:
+            if isinstance(each, DataType) and each in OPAQUE_TYPES:
                 raise ValueError(f"{name!r} can't be {each.name}")

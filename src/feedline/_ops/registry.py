@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
-from feedline._ir.errors import ArgumentError, suggest
+from feedline._ir.errors import ArgumentError, PipelineError, suggest
 from feedline._ir.graph import Node, Value
 from feedline._ir.tensor_type import TensorType
 from feedline._ops.base import Operator, citing, is_sequence
@@ -97,9 +97,13 @@ def checked(node: Node) -> Node:
         operator = kind(node.changed(attributes=attributes))
         require_given(operator.node)
         operator.check()
+        if found := operator.discover():
+            operator = kind(node.changed(attributes={**attributes, **found}))
         return operator.node.changed(types=(TensorType(),) * operator.output_count())
     except ValueError as error:
         raise ArgumentError(node.origin.cite(error)) from None
+    except OSError as error:
+        raise PipelineError(node.origin.cite(error)) from None
 
 
 def typed(node: Node) -> Node:

@@ -94,6 +94,11 @@ class _OnGpu:
         lend(array := self._stored())
         return array.address
 
+    def _as_int16(self) -> "TensorGPU":
+        """The bits of bfloat16, which CuPy can't export."""
+        array = self._stored()
+        return TensorGPU(array.part(0, array.shape, np.dtype(np.int16)))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError("the data is on a GPU; call `as_cpu()` first")
 

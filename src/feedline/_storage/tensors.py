@@ -110,6 +110,8 @@ class Tensor:
     def __array_interface__(self) -> dict[str, Any]:
         # Arrays made from this must hold the memory, not the tensor, which may be resized.
         array = self._stored()
+        if array.dtype.kind == "V":  # NumPy then calls `__array__`, which keeps bfloat16
+            raise AttributeError(f"the array interface has no {self.dtype.label}")
         return {**array.__array_interface__, "data": array.data}
 
     def __dlpack__(self, **options: Any) -> Any:

@@ -11,6 +11,8 @@ from feedline._data.epochs import EpochRule, LastBatchPolicy
 from feedline._data.resuming import resumption
 from feedline._ir.errors import ArgumentError, refusal
 from feedline._ops.schema import check_hint
+from feedline._passes.raggedness import ragged_outputs
+from feedline._storage.tensors import TensorList
 from feedline.pipeline import Pipeline
 
 __all__ = ["LastBatchPolicy"]
@@ -232,7 +234,19 @@ class _BaseIterator:
                 raise self._mistake(f"needs a Pipeline, not a {type(each).__name__}{hint}")
         return listed
 
-    def _name_outputs(self, pipelines: Sequence[Pipeline], output_map: Sequence[str]) -> None:
+    def _name_outputs(
+        self, pipelines: Sequence[Pipeline], output_map: Sequence[str] | None
+    ) -> None:
+        """An `output_map` renames a dictionary's outputs in order, unless it has their own keys."""
+        keys = [Pipeline._output_names(each) for each in pipelines]
+        if any(each != keys[0] for each in keys):
+            raise self._mistake(f"the pipelines must name their outputs alike, not {keys}")
+        own = keys[0] if keys else None
+        if own and not isinstance(output_map, str):
+            output_map = list(output_map or own)
+            output_map = own if sorted(output_map, key=str) == sorted(own) else output_map
+        if output_map is None:
+            raise self._mistake("needs an 'output_map', or a pipeline that returns a dictionary")
         self.output_map = self._output_categories = list(output_map)
         if isinstance(output_map, str) or len(set(self.output_map)) != len(self.output_map):
             raise self._mistake(f"'output_map' must be a list of different names: {output_map!r}")
@@ -240,6 +254,16 @@ class _BaseIterator:
             if pipeline.num_outputs != len(self.output_map):
                 counts = f"{len(self.output_map)} names for {pipeline.num_outputs} outputs"
                 raise self._mistake(f"'output_map' has {counts}")
+        self.__is_named = bool(own)
+        ragged = [ragged_outputs(Pipeline._analysed(each)) for each in pipelines]
+        self.__is_ragged = {x: any(y) for x, *y in zip(self.output_map, *ragged, strict=True)}
+
+    def _comes_as_list(self, name: str, batches: Sequence[TensorList]) -> bool:
+        """Whether an output's samples are given one by one. If not, they must be of one shape."""
+        is_named, is_ragged = self.__is_named, self.__is_ragged[name]
+        if is_named == is_ragged:
+            return is_ragged
+        return not all(batch.is_dense_tensor() for batch in batches)
 
     def _mistake(self, problem: str) -> ArgumentError:
         return refusal(type(self).__name__, problem)

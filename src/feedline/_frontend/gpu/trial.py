@@ -55,6 +55,11 @@ def _copies() -> Any:
     return fn.copy(images := _images()), fn.reshape(images, shape=[-1])
 
 
+def _bfloat16() -> Any:
+    reals = [(each / 7 - 9).astype(np.float32) for each in _pictures()]
+    return fn.reinterpret(fn.cast(_fed(reals).gpu(), dtype=types.BFLOAT16), dtype=types.UINT16)
+
+
 def _sampling() -> Any:
     resized = fn.resize(_images(), size=[9, 11], dtype=types.FLOAT)
     terms: dict[str, Any] = {"mean": [120.0, 110.0, 100.0], "std": [60.0, 55.0, 50.0]}
@@ -130,6 +135,7 @@ def _jpeg() -> Any:
 CASES = {
     "copies": Case(_copies, is_exact=True),
     "arithmetic": Case(_arithmetic, is_exact=False),
+    "bfloat16": Case(_bfloat16, is_exact=True),
     "blur": Case(_blur, is_exact=False),
     "color": Case(_color, is_exact=False),
     "color_lookup": Case(_color_lookup, is_exact=True),

@@ -198,7 +198,9 @@ class ElementwiseStep(GpuStep):
             for each in members
         ]
 
-    def queue(self, context: Context, operands: Sequence[Batch]) -> Work[Sequence[Batch]]:
+    def queue(self, context: Context, operands: Sequence[Batch]) -> Work[Sequence[Batch] | None]:
+        if any(batch.dtype is DataType.BFLOAT16 for batch in operands):
+            return None
         work = yield from admitted(context)
         variables, instructions, divisions = self._plan(context, operands)
         given, result = variables[: len(operands)], variables[-1]

@@ -11,6 +11,7 @@ from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._native.ufuncs import loop_of
 from feedline._ops.arithmetic import kernels
+from feedline._ops.arithmetic.bfloat16 import widening
 from feedline._ops.arithmetic.kernels import RESULT
 from feedline._ops.base import Sample, SampleOperator, Stage, settled_by, table_of
 from feedline._ops.conversion import convert
@@ -270,6 +271,8 @@ class Arithmetic(Elementwise):
 
 
 def _casting(data: Batch, dtype: DataType) -> Stage:
+    if data.dtype is DataType.BFLOAT16:
+        return widening(data, dtype)
     row = np.array(kernels.conversion(data.dtype.numpy, dtype.numpy))
     return Stage(kernels.cast_sample.with_tables(row), data.shapes(), dtype.numpy, data.layout())
 

@@ -6,12 +6,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Sharding
 
 from feedline._frontend.decorator import pipeline_def
 from feedline._frontend.gpu import owed_to_gpu
 from feedline._frontend.settings import Settings
 from feedline._ir.errors import PipelineError, refusal
+from feedline._ir.tensor_type import ENCODED_TYPES, DataType
 from feedline._storage.device_tensors import TensorListGPU
 from feedline._storage.tensors import TensorList
 from feedline.pipeline import Pipeline
@@ -39,7 +41,7 @@ class DALIGenericIterator(_BaseIterator):
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: float = -1,
         reader_name: str | None = None,
         auto_reset: str | bool | None = False,
@@ -88,17 +90,27 @@ class DALIGenericIterator(_BaseIterator):
                 raise self._mistake(str(error)) from None
         self.__targets = [gpu if each else None for each in owed]
 
-    def __next__(self) -> dict[str, jax.Array]:
+    def __next__(self) -> dict[str, Any]:
         return self._take_step(self.__arrays)
 
-    def __arrays(self, step: Sequence[Sequence[TensorList]]) -> dict[str, jax.Array]:
-        arrays = {}
+    def __arrays(self, step: Sequence[Sequence[TensorList]]) -> dict[str, Any]:
+        arrays: dict[str, Any] = {}
         for name, target, *batches in zip(self.output_map, self.__targets, *step, strict=True):
             try:
-                arrays[name] = self.__array(list(map(_unshared, self._pipes, batches)), target)
+                if batches[0].dtype in ENCODED_TYPES or self._comes_as_list(name, batches):
+                    arrays[name] = self.__list(batches, target)
+                else:
+                    arrays[name] = self.__array(list(map(_unshared, self._pipes, batches)), target)
             except (RuntimeError, ValueError) as error:
                 raise PipelineError(f"the output {name!r}: {error}") from None
         return arrays
+
+    def __list(self, batches: Sequence[TensorList], target: Any) -> list[Any]:
+        """This process's samples, each on its shard's device. Stacked batches give a list each."""
+        shards = self.__shards
+        devices = map(shards.first_device, shards.local) if shards else [target] * len(batches)
+        parts = list(map(_samples, batches, devices))
+        return parts if self.__stacks else [each for part in parts for each in part]
 
     def __array(self, parts: list[Any], target: Any) -> jax.Array:
         if self.__sharding is None or self.__shards is None:
@@ -115,9 +127,20 @@ def _devices_for(pipelines: Sequence[Pipeline]) -> list[Any]:
     return named if is_distinct else jax.local_devices()[: len(pipelines)]
 
 
+def _samples(batch: TensorList, device: Any) -> list[Any]:
+    batch = batch.as_cpu()
+    if batch.dtype in ENCODED_TYPES:
+        return list(batch)
+    return jax.device_put(
+        [_placement.require_fit(np.array(each)) for each in batch.samples], device
+    )
+
+
 def _unshared(pipeline: Pipeline, batch: TensorList) -> Any:
     """JAX may keep the memory that it is given, and assumes that it never changes."""
     if isinstance(batch, TensorListGPU):
+        if batch.dtype is DataType.BFLOAT16:
+            return jax.dlpack.from_dlpack(batch._as_int16()).view(jax.numpy.bfloat16)
         dtype = batch.dtype.numpy
         if dtype.kind in "iu" and jax.dtypes.canonicalize_dtype(dtype) != dtype:
             _placement.require_fit(batch.as_cpu().as_array())
@@ -129,7 +152,7 @@ def _unshared(pipeline: Pipeline, batch: TensorList) -> Any:
 
 def data_iterator(
     pipeline_fn: Callable[..., Any] | None = None,
-    output_map: Sequence[str] = (),
+    output_map: Sequence[str] | None = None,
     size: float = -1,
     reader_name: str | None = None,
     auto_reset: str | bool | None = False,

@@ -12,7 +12,7 @@ import torch
 from feedline._devices.driver import require_visible
 from feedline._frontend.gpu import owed_to_gpu
 from feedline._ir.errors import ArgumentError, PipelineError, refusal
-from feedline._ir.tensor_type import DataType
+from feedline._ir.tensor_type import ENCODED_TYPES, DataType
 from feedline._storage.device_tensors import TensorGPU, TensorListGPU, stream_handle
 from feedline._storage.tensors import Tensor, TensorList
 from feedline.pipeline import Pipeline
@@ -78,14 +78,25 @@ def feed_ndarray(
 
 def as_dense(data: Tensor | TensorList, deliver: Delivery | None = None) -> torch.Tensor:
     if isinstance(data, TensorGPU | TensorListGPU):
+        if data.dtype is DataType.BFLOAT16:
+            return torch.from_dlpack(data._as_int16()).view(torch.bfloat16)
         return torch.from_dlpack(data)
-    tensor = torch.from_numpy(data.as_array() if isinstance(data, TensorList) else np.asarray(data))
+    tensor = from_numpy(data.as_array() if isinstance(data, TensorList) else np.asarray(data))
     return deliver(tensor) if deliver else tensor
 
 
+def from_numpy(array: np.ndarray) -> torch.Tensor:
+    """As PyTorch's, which takes no bfloat16."""
+    if array.dtype.kind == "V" and DataType.of(array.dtype) is DataType.BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def as_list(batch: TensorList, deliver: Delivery | None = None) -> list[torch.Tensor]:
-    if deliver is None:
+    if isinstance(batch, TensorListGPU):
         return [as_dense(sample) for sample in batch]
+    if deliver is None:
+        return [from_numpy(batch.at(index)) for index in range(len(batch))]
     shapes, joined = batch.shape(), as_dense(batch.as_reshaped_tensor([-1]), deliver)
     parts = joined.split([math.prod(shape) for shape in shapes])
     return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
@@ -104,7 +115,8 @@ def as_sparse(batch: TensorList, deliver: Delivery | None = None) -> torch.Tenso
     return torch.sparse_coo_tensor(indices, values, size, check_invariants=False)
 
 
-_CONVERSIONS: dict[str, Callable[[TensorList, Delivery | None], Any]] = {
+Conversion = Callable[[TensorList, Delivery | None], Any]
+_CONVERSIONS: dict[str, Conversion] = {
     "dense": as_dense,
     "sparse_list": as_list,
     "sparse_coo": as_sparse,
@@ -117,7 +129,9 @@ class DALIGenericIterator(_TrainedIterator):
     The tensors use the batch's own memory, which is reused only after they are dropped.
     Outputs that were placed on the GPU come there, even if the CPU had to make them.
 
-    output_map: the dictionary's key for each output.
+    Text and objects come as lists of them. docs/values.md says which outputs are lists of tensors.
+
+    output_map: the dictionary's key for each output, unless the pipeline returns a dictionary.
     reader_name: the reader whose shard is an epoch. A sole reader is found without it, unless
         the policy is FILL, which then never ends.
     size: the samples in an epoch, over all these pipelines, in place of `reader_name`.
@@ -133,7 +147,7 @@ class DALIGenericIterator(_TrainedIterator):
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: float = -1,
         reader_name: str | None = None,
         auto_reset: str | bool | None = False,
@@ -148,7 +162,7 @@ class DALIGenericIterator(_TrainedIterator):
         pipelines = self._listed(pipelines)
         self._name_outputs(pipelines, output_map)
         self._source_key = source_key
-        self._conversions = [_CONVERSIONS["dense"]] * len(self.output_map)
+        self._conversions: dict[str, Conversion] = {}
         if source_key in self.output_map:
             raise self._mistake(f"'source_key' is {source_key!r}, which is also in 'output_map'")
         super().__init__(
@@ -169,16 +183,19 @@ class DALIGenericIterator(_TrainedIterator):
     def _to_tensors(
         self, outputs: Sequence[TensorList], ways: Sequence[Delivery | None]
     ) -> dict[str, Any]:
-        tensors = {}
-        for name, convert, batch, deliver in zip(
-            self.output_map, self._conversions, outputs, ways, strict=True
-        ):
+        tensors: dict[str, Any] = {}
+        for name, batch, deliver in zip(self.output_map, outputs, ways, strict=True):
+            if batch.dtype in ENCODED_TYPES:
+                tensors[name] = list(batch.as_cpu())
+                continue
+            convert = self._conversions.get(name)
+            convert = convert or (as_list if self._comes_as_list(name, [batch]) else as_dense)
             try:
                 tensors[name] = convert(batch, deliver)
             except RuntimeError as error:
                 if convert is not as_dense or batch.is_dense_tensor():
                     raise  # PyTorch's own, as when the GPU is full
-                advice = "Give them one size, or use DALIRaggedIterator."
+                advice = "Give them one size, return a dictionary, or use DALIRaggedIterator."
                 raise PipelineError(f"the output {name!r}: {error}. {advice}") from None
         if self._source_key is not None:
             named = next((batch for batch in outputs if batch.sources is not None), outputs[0])
@@ -198,7 +215,8 @@ class DALIClassificationIterator(DALIGenericIterator):
 class DALIRaggedIterator(DALIGenericIterator):
     """A `DALIGenericIterator` for samples of different shapes.
 
-    output_types: for each output, one of the tags below.
+    output_types: for each output, one of the tags below. Without it, outputs come as from
+        `DALIGenericIterator`.
     """
 
     DENSE_TAG = "dense"
@@ -208,15 +226,19 @@ class DALIRaggedIterator(DALIGenericIterator):
     def __init__(
         self,
         pipelines: Pipeline | Sequence[Pipeline],
-        output_map: Sequence[str],
+        output_map: Sequence[str] | None = None,
         size: float = -1,
         reader_name: str | None = None,
         output_types: Sequence[str] | None = None,
         *others: Any,
         **named: Any,
     ) -> None:
-        tags = [self.DENSE_TAG] * len(output_map) if output_types is None else list(output_types)
-        if len(tags) != len(output_map) or not set(tags) <= set(_CONVERSIONS):
+        pipelines = self._listed(pipelines)
+        self._name_outputs(pipelines, output_map)
+        names = list(output_map or self.output_map)
+        tags = [] if output_types is None else list(output_types)
+        is_counted = output_types is None or len(tags) == len(names)
+        if not (is_counted and set(tags) <= set(_CONVERSIONS)):
             raise self._mistake(f"'output_types' needs one of {list(_CONVERSIONS)} for each output")
         super().__init__(pipelines, output_map, size, reader_name, *others, **named)
-        self._conversions = [_CONVERSIONS[tag] for tag in tags]
+        self._conversions = {x: _CONVERSIONS[tag] for x, tag in zip(names, tags, strict=False)}

@@ -13,6 +13,7 @@ import torch.utils.data
 
 from feedline._data.external import FedSource
 from feedline._engine.workers import detached
+from feedline._frontend.pipeline import batches_in
 from feedline._ir.errors import PipelineError, refusal
 from feedline._storage.tensors import TensorList
 from feedline.pipeline import Pipeline
@@ -131,7 +132,7 @@ class DALIServer:
             raise PipelineError("an external source with its own 'source' has ended")
         run = self._runs.pop(self._cursor.state.taken, None) or _Run()
         try:
-            run.outputs = self._pipeline.run()
+            run.outputs = batches_in(self._pipeline.run())
         except Exception as error:
             run.error = detached(error)
         if self._has_begun():
