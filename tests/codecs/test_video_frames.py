@@ -13,6 +13,7 @@ from PIL import Image
 from video_files import picture, sequential_frames, write_video
 
 from feedline._codecs.media import medium_named, medium_of
+from feedline._codecs.video.counting import count_frames
 from feedline._codecs.video.decoder import Decoder
 from feedline._codecs.video.index import read_index
 from feedline._codecs.video.pixels import convert_window
@@ -69,6 +70,78 @@ def test_random_frames_equal_those_of_a_sequential_decode(tmp_path, name):
             frames = decoder.frames(video.cues(numbers))
             found = {row: planes(frame) for rows, frame in frames for row in rows}
             assert [expected.index(found[row]) for row in sorted(found)] == numbers.tolist()
+
+
+COUNTED = VIDEOS | {
+    "plain.mov": {"options": B_FRAMES, "container_options": {"movflags": "faststart"}},
+    "unedited.mp4": {"options": B_FRAMES, "container_options": {"use_editlist": "0"}},
+    "mpeg4.mp4": {"codec": "mpeg4", "max_b_frames": 2},
+    "vp9.mp4": {"codec": "libvpx-vp9"},
+    "live.webm": {"codec": "libvpx-vp9", "container_options": {"live": "1"}},
+    "large.mkv": {"codec": "mjpeg", "pixels": "yuvj422p", "size": (240, 320), "qmax": 2},
+}
+COUNTED_BY_PACKETS = ("edited.mp4", "late.mp4", "uneven.mp4", "fragments.mp4")
+UNCOUNTED = ("open.ts", "b-frames.flv", "bare.h264", "mpeg2.mpg", "uneven.avi")
+
+
+@pytest.mark.parametrize("name", COUNTED)
+def test_frames_are_counted_without_decoding(tmp_path, monkeypatch, name):
+    path = write_video(tmp_path / name, 40, **COUNTED[name])
+    content = path.read_bytes()
+    expected = None if name in UNCOUNTED else index_of(content).frame_count
+    if name not in COUNTED_BY_PACKETS:
+        monkeypatch.delattr("feedline._codecs.video.index.index_of")
+    assert count_frames(io.BytesIO(content)) == expected
+    if name != "live.webm":  # which states no length
+        assert count_frames(io.BytesIO(content[: len(content) * 2 // 3])) is None
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mkv"])
+def test_a_video_that_is_cut_from_another_is_not_miscounted(tmp_path, ending):
+    """It may begin with frames that can't be decoded, whatever its tables call a key frame."""
+    source, path = (
+        write_video(tmp_path / "a.mp4", 24, options=OPEN_GROUPS),
+        tmp_path / f"b.{ending}",
+    )
+    for first in range(10):
+        with av.open(source) as whole, av.open(path, "w") as part:
+            stream = part.add_stream_from_template(whole.streams.video[0])
+            for packet in list(whole.demux())[first:-1]:
+                packet.stream, packet.is_keyframe = stream, True
+                part.mux(packet)
+        content = path.read_bytes()
+        assert count_frames(io.BytesIO(content)) in (None, index_of(content).frame_count)
+
+
+@pytest.mark.parametrize("ending", ["mp4", "mkv", "avi"])
+def test_sound_adds_no_frames(tmp_path, ending):
+    with av.open(path := tmp_path / f"a.{ending}", "w") as container:
+        sound = container.add_stream("mp2", 48000, layout="mono")
+        stream = container.add_stream("libx264", 10, height=48, width=64)
+        for number in range(15):
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 4800), np.int16), layout="mono")
+            silence.rate, silence.pts = 48000, 4800 * number
+            container.mux(sound.encode(silence))
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(number))))
+        container.mux(sound.encode() + stream.encode())
+    content = path.read_bytes()
+    assert count_frames(io.BytesIO(content)) == index_of(content).frame_count == 15
+
+
+def test_changed_tables_are_not_miscounted(tmp_path):
+    whole = write_video(tmp_path / "a.mp4", 20, options=B_FRAMES).read_bytes()
+    chance, counted = np.random.default_rng(0), 0
+    for kind in (b"elst", b"stts", b"ctts", b"stss", b"stsc", b"stsz", b"stco"):
+        start = whole.rindex(kind)
+        (length,) = struct.unpack_from(">I", whole, start - 4)
+        for place in chance.choice(range(start + 8, start + length - 4, 4), 25):
+            content, (word,) = bytearray(whole), struct.unpack_from(">i", whole, place)
+            changed = chance.choice([0, word - 1, word + 1, word // 2, word * 9, -word])
+            struct.pack_into(">i", content, place, changed)
+            if count := count_frames(io.BytesIO(content)):
+                assert count == index_of(content).frame_count, (kind, place - start, changed)
+                counted += 1
+    assert counted > 20
 
 
 @pytest.mark.parametrize("name", ["b-frames.mp4", "open.mkv", "open.ts", "uneven.webm", "hevc.mp4"])

@@ -175,15 +175,71 @@ def test_one_clip_of_each_video_at_a_random_start(videos):
         assert_frames(clip, videos[label], range(first, first + 5, 2))
 
 
-def test_random_starts_resume(videos):
+def random_segments(videos, **options):
+    options = {"sequence_length": 3, "enable_frame_num": "sequence", **options}
+    return tuple(fn.readers.video(filenames=videos, labels=[], random_segments=True, **options))
+
+
+def test_a_random_frame_of_each_segment(videos):
+    found = batches(lambda: random_segments(videos), 60)
+    numbers = np.array([each[2] for each in found])
+    seen = [[sorted(set(segment)) for segment in numbers[:, video].T] for video in range(2)]
+    assert seen == [[[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]], [[0, 1], [2, 3], [4, 5, 6]]]
+    assert len(np.unique(numbers[:, 0], axis=0)) > 20  # each segment draws on its own
+    for clip, (label,), frames in zip(*found[-1], strict=True):
+        assert_frames(clip, videos[label], frames)
+
+
+def test_segments_lie_in_the_range_and_repeat_the_frames_of_a_short_one(videos, tmp_path):
+    (tmp_path / "list.txt").write_text(f"{videos[0]} 0 5 8\n")
+    options = {"file_list": tmp_path / "list.txt", "file_list_format": "frames"}
+    ((_, _, numbers),) = epoch(random_segments=True, sequence_length=6, **options)
+    assert numbers == [5, 5, 6, 6, 7, 7]
+
+
+@pytest.mark.parametrize(
+    "other", ["uniform_sample", "random_start", "step", "stride", "pad_sequences"]
+)
+def test_segments_refuse_other_ways_to_choose_frames(videos, other):
+    with pytest.raises((PipelineError, ValueError), match="'random_segments'"):
+        batches(lambda: random_segments(videos, **{other: 2 if other[0] == "s" else True}))
+
+
+@pytest.mark.parametrize("reader", [random_starts, random_segments])
+def test_random_clips_resume(videos, reader):
     settings = {"batch_size": 1, "enable_checkpointing": True}
-    with closing(pipeline_of(lambda: random_starts(videos), seed=3, **settings)) as first:
+    with closing(pipeline_of(lambda: reader(videos), seed=3, **settings)) as first:
         for _ in range(3):
             first.run()
         checkpoint = first.checkpoint()
-        expected = [first.run()[2].at(0).item() for _ in range(8)]
-    found = batches(lambda: random_starts(videos), 8, checkpoint=checkpoint, **settings)
-    assert [each[2][0].item() for each in found] == expected
+        expected = [first.run()[2].at(0).tolist() for _ in range(8)]
+    found = batches(lambda: reader(videos), 8, checkpoint=checkpoint, **settings)
+    assert [each[2][0].tolist() for each in found] == expected
+
+
+@pytest.mark.parametrize("labels, expected", [([7, 9], [7, 7, 9]), ([], [0, 1, 2])])
+def test_names_may_be_patterns(videos, labels, expected):
+    root = os.path.dirname(os.path.dirname(videos[0]))
+    names = ["{cats,dogs}/*", "cats/a.mp4"]
+    found = epoch(file_root=root, filenames=names, labels=labels, uniform_sample=True)
+    assert [(label, numbers[-1]) for _, (label,), numbers in found] == list(
+        zip(expected, [11, 6, 11], strict=True)
+    )
+
+
+def test_frames_are_listed_at_the_first_use_and_a_change_is_named(videos, tmp_path):
+    paths = [shutil.copy(videos[0], tmp_path / f"{number}.mp4") for number in range(12)]
+
+    def define():
+        return fn.readers.video(filenames=paths, sequence_length=12)
+
+    with closing(pipeline_of(define, 1)) as pipeline:
+        pipeline.build()
+        write_video(tmp_path / "11.mp4", 13)
+        for _ in range(11):
+            pipeline.run()
+        with pytest.raises(PipelineError, match=r"11\.mp4: .*13 frames, but had 12"):
+            pipeline.run()
 
 
 def normalized(clips, **options):

@@ -42,6 +42,10 @@ def is_mp4_or_matroska(head: bytes) -> bool:
     return head[4:8] in _FIRST_BOXES or head.startswith(_MATROSKA)
 
 
+def states_its_frames(head: bytes) -> bool:
+    return is_mp4_or_matroska(head) or _is_avi(head)
+
+
 def require_whole(file: BinaryIO) -> None:
     size = file.seek(0, os.SEEK_END)
     if not size:

@@ -44,7 +44,7 @@ MOST_PROBED_PIXELS = 1 << 26
 _ALWAYS_PLAUSIBLE_PIXELS, _MOST_PIXELS_A_BYTE = 1 << 24, 4096
 _NO_STAMP = -(1 << 63)
 _USUAL_RATE = 25
-_VP8_IS_SHOWN = 0x10
+VP8_IS_SHOWN = 0x10
 # These containers store the order of decoding alone, which is not that of showing in these codecs.
 _UNTIMED_CONTAINERS = ("avi", "asf", "h264", "hevc")
 _FREELY_ORDERED_CODECS = ("h264", "hevc")
@@ -154,10 +154,10 @@ def read_index(file: BinaryIO, max_pixels: int = MOST_PROBED_PIXELS) -> FrameInd
         # Containers may state another size than the frames have. Decoders round sizes up.
         probe_pixels = 4 * max_pixels * is_small
         with open_container(file, probe_pixels) as container:
-            return _index_of(container, video_stream(container), probe_pixels, file_size)
+            return index_of(container, video_stream(container), probe_pixels, file_size)
 
 
-def _index_of(container: Any, stream: Any, probe_pixels: int, file_size: int) -> FrameIndex:
+def index_of(container: Any, stream: Any, probe_pixels: int, file_size: int) -> FrameIndex:
     codec = stream.codec_context
     # Decoding may change these.
     height, width, has_b_frames = codec.height, codec.width, codec.has_b_frames
@@ -208,7 +208,7 @@ def _packets(container: Any, stream: Any, probe_pixels: int) -> tuple[np.ndarray
         if number >= MAX_FRAMES:
             raise ValueError(f"the video is past the limit of {MAX_FRAMES} frames")
         # An edit list hides frames, and VP8 has packets that only serve as references.
-        is_hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & _VP8_IS_SHOWN)
+        is_hidden = packet.is_discard or (is_vp8 and not memoryview(packet)[0] & VP8_IS_SHOWN)
         stamp = packet.pts
         table.extend(
             (_NO_STAMP if stamp is None else stamp, size, packet.is_keyframe, not is_hidden)

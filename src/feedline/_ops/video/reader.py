@@ -1,10 +1,10 @@
 """The video readers. A pass splits each into a reader of cues and the decoding of those."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ import numpy as np
 from feedline._codecs.media import VIDEOS
 from feedline._codecs.video.container import pyav
 from feedline._codecs.video.decoder import OpenVideos
-from feedline._codecs.video.index import MAX_FRAMES, FrameIndex, read_index
+from feedline._codecs.video.index import MAX_FRAMES, FrameIndex
 from feedline._datasets.lists import Locator
 from feedline._datasets.manifests import VideoEntry, read_video_list
+from feedline._datasets.names import sample_files
 from feedline._datasets.paths import Paths
 from feedline._io import access
 from feedline._ir.graph import Value
@@ -26,10 +27,10 @@ from feedline._ops.geometry.plan import shape_of
 from feedline._ops.geometry.resize import ImageResizing
 from feedline._ops.readers.file import SEARCH_ARGUMENTS, FolderSearch, relative_to_argument
 from feedline._ops.readers.reader import Reader
-from feedline._ops.readers.spans import unreadable
 from feedline._ops.registry import derive, register, typed
 from feedline._ops.schema import REQUIRED, Argument, Ints, Strings, argument
 from feedline._ops.video import decoders
+from feedline._ops.video.catalogue import Catalogue
 from feedline._ops.video.decoders import ClipDecoding
 
 ROUNDINGS = {
@@ -39,31 +40,33 @@ ROUNDINGS = {
     "all_down": (math.floor, math.floor),
 }
 _DECIMALS = 4  # of a frame; 0.3 seconds is the time of a frame, however it was rounded
-_FILES_AT_ONCE = 8
 
 
 def frame_range(
-    entry: VideoEntry, video: FrameIndex, in_frames: bool, rounding: str, from_first_frame: bool
+    start: float, end: float | None, count: int, times: np.ndarray | None, rounding: str
 ) -> tuple[int, int]:
-    """Half-open. Negative values count from the video's end, and an end of 0 is that end."""
-    count = video.frame_count
-    if entry.start is None:
-        return 0, count
+    """Half-open. Negative values count from the video's end, and an end of 0 is that end.
+
+    The values are seconds if there are `times`, and else frames.
+    """
 
     def place(value: float) -> float:
-        if in_frames:
+        if times is None:
             return min(max(value + count if value < 0 else value, 0), count)
-        times = (video.stamps - video.stamps[0] * from_first_frame) * video.tick
-        # The last frame lasts as long as the one before it.
-        times = np.append(times, 2 * times[-1] - times[-2] if count > 1 else times[0] + video.tick)
         moment = value + times[-1] if value < 0 else value
         return round(float(np.interp(moment, times, np.arange(count + 1))), _DECIMALS)
 
     round_start, round_end = ROUNDINGS[rounding]
-    start = round_start(place(entry.start))
-    if entry.end == entry.start:
-        return start, start
-    return start, max(round_end(place(entry.end)) if entry.end else count, start)
+    first = round_start(place(start))
+    if end == start:
+        return first, first
+    return first, max(round_end(place(end)) if end else count, first)
+
+
+def _times(video: FrameIndex, from_first_frame: bool) -> np.ndarray:
+    """When each frame begins, and the last ends. That lasts as long as the one before it."""
+    times = (video.stamps - video.stamps[0] * from_first_frame) * video.tick
+    return np.append(times, 2 * times[-1] - times[-2] if len(times) > 1 else times[0] + video.tick)
 
 
 class _FrameNumbers(Argument):
@@ -91,7 +94,7 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
         *("file_filters", "relative_to", *SEARCH_ARGUMENTS),
     )
 
-    filenames: Strings = argument((), "The names of the videos.")
+    filenames: Strings = argument((), "The names of the videos, which may have `*` and braces.")
     labels: Ints | None = argument(None, "Labels for `filenames`. An empty list counts from 0.")
     file_root: str = argument("", "The folder of class folders, or the base of names.")
     file_filters: Strings | None = argument(
@@ -115,6 +118,11 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
     step: int = argument(-1, "From a clip's start to the next. By default, length times stride.")
     uniform_sample: bool = argument(False, "One clip a video, spread evenly over all of it.")
     random_start: bool = argument(False, "One clip a video, at a new random start in each epoch.")
+    random_segments: bool = argument(
+        False,
+        "One clip a video, of a random frame from each of `sequence_length` equal segments. The"
+        " frames are new in each epoch.",
+    )
     pad_mode: str = argument(
         "none", decoders.PAD_MODE_DOC + " It adds one last clip.", choices=decoders.PAD_MODES
     )
@@ -149,6 +157,16 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
             raise ValueError("'normalized' gives values from 0 to 1, so 'dtype' must be FLOAT")
         if self.random_start and (self.uniform_sample or self.step > 0):
             raise ValueError("'random_start' can't go with 'uniform_sample' or 'step'")
+        spaces_frames = self.uniform_sample or self.random_start or self.step > 0 or self.stride > 1
+        if self.random_segments and spaces_frames:
+            raise ValueError(
+                "'random_segments' can't go with 'uniform_sample', 'random_start', 'step' or "
+                "'stride'"
+            )
+        if self.random_segments and self._pad_mode != "none":
+            raise ValueError(
+                "'random_segments' repeats the frames of a short video, and never pads"
+            )
         if self.step == 0 or max(self.step, self._span) > MAX_FRAMES:
             raise ValueError(f"'step' and a clip's span must be from 1 to {MAX_FRAMES} frames")
         self.exclusive("file_list_format", "file_list_frame_num")
@@ -181,17 +199,16 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
         numbers: dict[str, int] = {}
         files = [numbers.setdefault(entry.name, len(numbers)) for entry in entries]
         self.paths = Paths.under(self.file_root, list(numbers)).mend_backslashes()
-        pool = ThreadPoolExecutor(_FILES_AT_ONCE)
-        try:
-            self._indexes = list(
-                pool.map(_index_or_fault, map(self.paths.full, range(len(numbers))))
-            )
-        finally:
-            pool.shutdown(cancel_futures=True)
+        timed = {
+            file
+            for file, entry in zip(files, entries, strict=True)
+            if entry.start is not None and not self._in_frames
+        }
+        self._catalogue = Catalogue(self.paths, len(numbers), timed)
         self._files = np.array(files, np.int64)
         self._labels = np.array([entry.label for entry in entries], np.int32)
         self._ranges = np.array(list(map(self._range_of, entries, files)), np.int64)
-        is_broken = np.array([isinstance(each, str) for each in self._indexes])[self._files]
+        is_broken = np.array([file in self._catalogue.faults for file in files])
         counts = np.where(is_broken, 1, self._clip_counts(self._ranges[:, 1] - self._ranges[:, 0]))
         self._report(is_broken, counts == 0)
         self._firsts = np.concatenate([[0], np.cumsum(counts)])
@@ -215,23 +232,30 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
             locate = str if self.file_root else Locator(self.file_list, self.relative_to)
             return read_video_list(self.file_list, self.file_root, locate, self._in_frames)
         if self.filenames:
-            return list(map(VideoEntry, self.filenames, self.labels or range(len(self.filenames))))
+            names, origins = sample_files(self.file_root, self.filenames)
+            labels: Iterable[int] = self.labels or range(len(names))
+            if self.labels and origins is not None:
+                labels = [self.labels[origin] for origin in origins]
+            return list(map(VideoEntry, names, labels))
         found = self.classes(self.file_root, [VIDEOS], file_filters=self.file_filters)
         return list(map(VideoEntry, found.names, found.labels))
 
     def _range_of(self, entry: VideoEntry, file: int) -> tuple[int, int]:
-        if isinstance(video := self._indexes[file], str):
-            return 0, 0
-        in_frames = self._in_frames
+        count, in_frames = self._catalogue.frame_counts[file], self._in_frames
+        if entry.start is None or file in self._catalogue.faults:
+            return 0, count
+        times = None if in_frames else _times(self._catalogue.index(file), not self.is_experimental)
         widens = self.file_list_include_preceding_frame and not in_frames
         rounding = "start_down_end_up" if widens else self.file_list_rounding
-        start, end = frame_range(entry, video, in_frames, rounding, not self.is_experimental)
-        return start, min(end + self.file_list_include_end, video.frame_count)
+        start, end = frame_range(entry.start, entry.end, count, times, rounding)
+        return start, min(end + self.file_list_include_end, count)
 
     def _clip_counts(self, lengths: np.ndarray) -> np.ndarray:
         pads = self._pad_mode != "none"
-        if self.uniform_sample or self.random_start:
-            return lengths >= (1 if self.uniform_sample or pads else self._span)
+        if self.uniform_sample or self.random_segments:
+            return lengths >= 1
+        if self.random_start:
+            return lengths >= (1 if pads else self._span)
         begun = -(-lengths // self._step)
         whole = np.maximum((lengths - self._room) // self._step + 1, 0)
         return begun if self.pad_sequences else np.minimum(whole + pads, begun)
@@ -242,7 +266,7 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
             file = self._files[is_broken.argmax()]
             problems.append(
                 f"{is_broken.sum()} of {len(is_broken)} videos can't be read, such as "
-                f"{access.shown(self.paths.full(file))}: {self._indexes[file]}"
+                f"{access.shown(self.paths.full(file))}: {self._catalogue.faults[file]}"
             )
         if is_short.any():
             name = access.shown(self.paths.full(self._files[is_short.argmax()]))
@@ -260,7 +284,7 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
 
     @property
     def draws(self) -> bool:  # type: ignore[override]
-        return self.random_start
+        return self.random_start or self.random_segments
 
     def sample(self, index: int, parts: Sequence[np.ndarray]) -> list[Sample]:
         """Runs only inside a blend, where no pass can split the reader."""
@@ -274,8 +298,7 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
         """The outputs, with cues in the place of the clip."""
         entry = self._entry_of(index)
         file = int(self._files[entry])
-        if isinstance(video := self._indexes[file], str):
-            raise ValueError(video)
+        video = self._catalogue.index(file)
         decoders.require_allowed(video, self.sequence_length, self.context.resources)
         numbers = self._frame_numbers(index, entry)
         outputs = [video.cues(numbers, file + 1)]
@@ -293,6 +316,8 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
             return np.floor(np.linspace(start, end - 1, self.sequence_length) + 0.5).astype(
                 np.int64
             )
+        if self.random_segments:
+            return start + self._from_segments(index, end - start)
         if self.random_start:
             seed, epoch, position = self.visit
             first = derive_key(seed, "clip", epoch, position, index) % max(
@@ -304,6 +329,14 @@ class VideoReader(Reader, ClipDecoding, FolderSearch):
             np.arange(first, first + self._span, self.stride), end - start, self._pad_mode
         )
         return np.where(inside < 0, inside, inside + start)
+
+    def _from_segments(self, index: int, length: int) -> np.ndarray:
+        """A segment of less than a frame gives the frame that it begins in."""
+        seed, epoch, position = self.visit
+        key = derive_key(seed, "segments", epoch, position, index)
+        bounds = [x * length // self.sequence_length for x in range(self.sequence_length + 1)]
+        segments = enumerate(itertools.pairwise(bounds))
+        return np.array([x + derive_key(key, n) % max(end - x, 1) for n, (x, end) in segments])
 
     def _entry_of(self, index: int) -> int:
         return int(np.searchsorted(self._firsts, index, side="right")) - 1
@@ -376,16 +409,6 @@ class CueReader(VideoReader):
     def sample(self, index: int, parts: Sequence[np.ndarray]) -> list[Sample]:
         path = np.frombuffer(bytearray(os.fsencode(self.path_of(index))), np.uint8)
         return [*self.cued(index), Sample(path)]
-
-
-def _index_or_fault(path: str) -> FrameIndex | str:
-    try:
-        with access.open_file(path) as file:
-            return read_index(file)
-    except (ValueError, OSError) as error:
-        if (fault := unreadable(0, path, error)).is_mistake:  # an outage says nothing of the file
-            raise
-        return str(fault)
 
 
 _RESIZE_ARGUMENTS = {x: y for x, y in ImageResizing.schema.items() if x not in VideoReader.schema}
