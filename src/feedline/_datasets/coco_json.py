@@ -14,7 +14,7 @@ from feedline._io import access
 from feedline._io.progress import tracked
 
 _PADDING = re.compile(r"^0+(?=\d)|\.0*$")
-_ENTRIES_AT_ONCE = 512  # their numbers, as Python objects, stay in the processor's cache
+_ENTRIES_AT_ONCE = 256  # their numbers, as Python objects, stay in the processor's cache
 
 
 class Findings(NamedTuple):

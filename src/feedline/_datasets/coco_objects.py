@@ -59,7 +59,8 @@ class Objects:
         self._numbers = {key: image.number for key, image in images.items()}
         self._form = _usual_form(options)
         self._decode: Callable[[Any], Any] = msgspec.json.Decoder(self._form).decode
-        self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
+        self._columns: dict[str, bytearray] = defaultdict(bytearray)  # which grow without a copy
+        self._row_types: dict[str, np.dtype] = {}
         self.strays: list[Id] = []
         self.small = self.crowds = self.encoded_masks = 0
         self.has_polygons = False
@@ -69,7 +70,7 @@ class Objects:
         """A field is looked at only in the entries that no earlier step has dropped."""
         entries, owners = self._with_images(list(map(self._decoded, entries)))
         if not self._options.include_iscrowd:
-            is_single = ~np.array(self._column(entries, "iscrowd", fields.flag), bool)
+            is_single = ~np.array(self._field(entries, "iscrowd", fields.flag), bool)
             self.crowds += len(entries) - int(is_single.sum())
             entries, owners = _kept(entries, is_single), owners[is_single]
         labels, boxes = self._labels_of(entries), self._boxes_of(entries)
@@ -82,7 +83,9 @@ class Objects:
 
     def counts(self) -> np.ndarray:
         """For each image, by its number."""
-        return np.bincount(np.concatenate(self._pieces["owners"]), minlength=len(self._images))
+        return np.bincount(
+            np.frombuffer(self._columns["owners"], np.int64), minlength=len(self._images)
+        )
 
     def of(self, images: list[Image]) -> Annotations:
         """The columns are used up, so that only one at a time is held twice."""
@@ -118,22 +121,24 @@ class Objects:
         except msgspec.DecodeError:
             return parsed(entry)
 
-    def _column(self, entries: list[Any], name: str, read: Callable[[Any, str], Any]) -> list[Any]:
+    def _field(self, entries: list[Any], name: str, read: Callable[[Any, str], Any]) -> list[Any]:
         """`read` gives the field of an unusual entry in the usual form."""
-        usual = self._form
-        return [getattr(x, name) if type(x) is usual else read(x, name) for x in entries]
+        try:
+            return list(map(operator.attrgetter(name), entries))
+        except AttributeError:
+            return [getattr(x, name) if type(x) is self._form else read(x, name) for x in entries]
 
     def _with_images(self, entries: list[Any]) -> tuple[list[Any], np.ndarray]:
         """The entries whose image is listed, and the numbers of those images."""
-        keys = self._column(entries, "image_id", fields.identifier)
-        owners = np.array([self._numbers.get(key, -1) for key in keys], np.int64)
+        keys = self._field(entries, "image_id", fields.identifier)
+        owners = np.fromiter(map(self._numbers.get, keys, itertools.repeat(-1)), np.int64)
         self.strays += _kept(keys, owners < 0)
         return _kept(entries, owners >= 0), owners[owners >= 0]
 
     def _labels_of(self, entries: list[Any]) -> np.ndarray:
-        keys = self._column(entries, "category_id", fields.identifier)
+        keys = self._field(entries, "category_id", fields.identifier)
         labels = {key: self._label(key) for key in set(keys)}
-        return np.array([labels[key] for key in keys], np.int32)
+        return np.fromiter(map(labels.get, keys), np.int32)
 
     def _label(self, key: Id) -> int:
         if self._options.avoid_class_remapping:
@@ -148,7 +153,7 @@ class Objects:
         return self._labels[key]
 
     def _boxes_of(self, entries: list[Any]) -> np.ndarray:
-        boxes = _table(self._column(entries, "bbox", _read_box), 4)
+        boxes = _table(self._field(entries, "bbox", _read_box), 4)
         if self._options.fix_negative_boxes:
             rows = np.flatnonzero(boxes[:, 2:].min(1) < 0)
             corners, sides = boxes[rows, :2], boxes[rows, 2:]
@@ -161,7 +166,7 @@ class Objects:
     def _add_masks(self, entries: list[Any], owners: np.ndarray) -> None:
         masks: list[Any] = [()] * len(entries)
         if self._options.polygon_masks or self._options.pixelwise_masks:
-            masks = self._column(entries, "segmentation", _read_mask)
+            masks = self._field(entries, "segmentation", _read_mask)
         runs, run_counts = [_NO_RUNS], np.zeros(len(masks), np.int64)
         for row in [row for row, mask in enumerate(masks) if mask and type(mask) is dict]:
             self.encoded_masks += 1
@@ -178,17 +183,19 @@ class Objects:
     def _add_keypoints(self, entries: list[Any]) -> None:
         points: list[Any] = [()] * len(entries)
         if self._options.keypoints:
-            points = self._column(entries, "keypoints", _read_keypoints)
+            points = self._field(entries, "keypoints", _read_keypoints)
         self._append(keypoint_counts=_lengths(points, 3), keypoints=_table(points, 3))
 
     # Columns
 
     def _append(self, **pieces: np.ndarray) -> None:
         for name, piece in pieces.items():
-            self._pieces[name].append(piece)
+            self._columns[name] += piece.tobytes()
+            if name not in self._row_types:
+                self._row_types[name] = np.dtype((piece.dtype, piece.shape[1:]))
 
     def _take(self, name: str) -> np.ndarray:
-        return np.concatenate(self._pieces.pop(name))
+        return np.frombuffer(self._columns.pop(name), self._row_types[name])
 
     def _take_rows(
         self, name: str, counted_by: str, owners: np.ndarray

@@ -280,3 +280,57 @@ def test_writing_to_an_output_leaves_the_index_alone(read, tmp_path):
             boxes = pipeline.run()[0].at(0)
             assert boxes.tolist() == expected
             boxes[...] = -1
+
+
+def many_annotations(count=700):
+    chance = np.random.default_rng(0)
+
+    def numbers(count):
+        return chance.uniform(-1, 6, count).round(2).tolist()
+
+    return [
+        {"image_id": [5, 9, 12][number % 7 % 3], "category_id": [3, 7, 11][number % 3]}
+        | {
+            "bbox": numbers(4),
+            "iscrowd": int(number % 11 == 0),
+            "keypoints": numbers(number % 3 * 3),
+        }
+        | {"segmentation": [numbers(2 * chance.integers(2, 6)) for _ in range(number % 4)]}
+        for number in range(count)
+    ]
+
+
+@pytest.mark.parametrize("form", ["mixed", "nan", "utf-8-sig", "utf-16"])
+def test_usual_entries_read_like_all_others(read, monkeypatch, form):
+    monkeypatch.setattr("feedline._datasets.coco_objects._OWNERS_AT_ONCE", 50)
+    entries, options = many_annotations(), EVERYTHING | {"include_iscrowd": False}
+    usual = read(document(entries), **options)
+    first = next(x for x in entries[1:] if x["image_id"] == 5 and min(x["bbox"]) > 0.1)
+    assert np.float32(first["bbox"]).tolist() in usual[1][0]
+    for entry in entries[::5]:
+        entry |= {"image_id": str(entry["image_id"])} if form == "mixed" else {}
+        entry["area"] = float("nan") if form == "nan" else "é"
+    text = json.dumps(document(entries), ensure_ascii=False)
+    assert read(text.encode(form if form.startswith("utf") else "utf-8"), **options) == usual
+
+
+@pytest.mark.parametrize(
+    "fault, message",
+    [
+        ({"segmentation": [[1, 2, 3, 4, 5]]}, r"groups of 2, not \[1, 2, 3, 4, 5\]"),
+        ({"segmentation": [[1, 2, 3, 1e39]]}, "finite numbers"),
+        ({"keypoints": [1, 2]}, r"groups of 3, not \[1, 2\]"),
+        ({"category_id": 8}, "'category_id' 8 is not in"),
+    ],
+)
+def test_the_first_bad_entry_of_many_is_named(read, fault, message):
+    entries = many_annotations()
+    entries[600], entries[601] = SQUARE | fault, {"image_id": None}
+    with pytest.raises(PipelineError, match=rf"annotations\[600\], .*{message}"):
+        read(document(entries), **EVERYTHING)
+
+
+def test_text_that_is_skipped_must_be_utf8_too(read):
+    text = json.dumps(document() | {"info": "é"}, ensure_ascii=False)
+    with pytest.raises(PipelineError, match="is not UTF-8"):
+        read(text.encode("latin-1"))
