@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from feedline._codecs.media import ENDINGS, SAMPLE_KINDS, SampleKind, ending_of
 from feedline._io import access
+from feedline._io.progress import tracked
 
 _SYSTEM_NAMES = frozenset(
     [
@@ -101,7 +102,8 @@ class Tree:
             return [name for prefix in prefixes for name in search(prefix)]
 
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-            return list((pool.map if self._remote else map)(under, top.folders.values()))
+            found = (pool.map if self._remote else map)(under, top.folders.values())
+            return list(tracked(found, len(top.folders), "Listing folders"))
 
     def files_in(self, folder: str) -> list[str]:
         return self._named(folder, self._entries(folder)[1])

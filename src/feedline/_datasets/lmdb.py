@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from feedline._io import access
+from feedline._io.progress import tracked
 
 _DATA_FILE = "data.mdb"
 _MAGIC = bytes.fromhex("dec0efbe")
@@ -200,7 +201,8 @@ class _Tree:
         size, ascending = self._meta.page_size, np.sort(pages)
         _require(ascending <= self._meta.last_page, ascending, "is past the end")
         _require(np.diff(ascending) > 0, ascending, "is used twice")
-        for first in range(0, len(pages), _BYTES_AT_ONCE // size):
+        firsts = range(0, len(pages), _BYTES_AT_ONCE // size)
+        for first in tracked(firsts, len(firsts), "Listing records"):
             some = pages[first : first + _BYTES_AT_ONCE // size]
             runs = np.flatnonzero(np.diff(some, prepend=-2) != 1)
             lengths = np.diff(runs, append=len(some))
@@ -232,7 +234,7 @@ class _Tree:
             # Nodes fill the end of a page without gaps, so a wrong size or offset shows.
             order = np.argsort(starts)
             following = np.append(starts[order[1:]], 0)
-            following[np.cumsum(counts) - 1] = np.unique(bases) + size
+            following[np.cumsum(counts) - 1] = np.arange(1, len(counts) + 1) * size
             _require((ends + ends % 2)[order] == following, pages, "has a record of a bad length")
         _require(ends <= bases + size, pages, "has a key of a bad length")
         return _Nodes(content, pages, starts, sizes, flags, key_sizes, value_starts)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from feedline._datasets import lists
 from feedline._io import access
+from feedline._io.progress import tracked
 
 _LONGEST_LINE = 1 << 24
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # surrogates stand in for bytes that are not UTF-8
@@ -38,7 +39,8 @@ def read_manifest(path: str, relative_to: str) -> Iterator[tuple[int, Entry]]:
     """Each entry, with the number of its line."""
     locate = lists.Locator(path, relative_to)
     with io.TextIOWrapper(access.open_file(path), "utf-8-sig", "surrogateescape") as file:
-        for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE + 1), ""), 1):
+        lines = iter(lambda: file.readline(_LONGEST_LINE + 1), "")
+        for number, line in enumerate(tracked(lines, None, "Reading the manifest"), 1):
             try:
                 if line.strip():
                     yield number, _entry(_fields(line), locate)

@@ -80,28 +80,31 @@ def read_index(index: str, paths: Sequence[str]) -> tuple[list[Records], bool]:
 
     The offsets run on through the files, as if they were one.
     """
-    left = np.unique(index_files.read_pairs(index, "a key and an offset")[:, 1])
+    offsets = np.sort(index_files.read_pairs(index, "a key and an offset")[:, 1])
+    left = offsets[np.diff(offsets, prepend=-1) > 0]  # `np.unique` hashes, which scales badly
     from_the_start, stops_early, listed = not left[:1].any(), False, []
+    base = 0  # where the file begins among them all
     for number, path in enumerate(paths, 1):
         with access.open_file(path) as file:
             file_size = _checked_size(file, path)
-            count = int(np.searchsorted(left, file_size))
+            count = int(np.searchsorted(left, base + file_size))
+            own, left = left[:count] - base, left[count:]
             try:
-                end = _end_of_record(file, int(left[count - 1]), file_size) if count else 0
+                end = _end_of_record(file, int(own[-1]), file_size) if count else 0
             except ValueError as error:
-                reason = f"record {count - 1} at byte {left[count - 1]}: {error}"
+                reason = f"record {count - 1} at byte {own[-1]}: {error}"
                 raise index_files.mismatch(index, path, reason) from None
-        if number == len(paths) and count < len(left):
-            reason = f"record {count} at byte {left[count]}: the file is cut at byte {file_size}"
+        if number == len(paths) and len(left):
+            reason = f"record {count} at byte {left[0] - base}: the file is cut at byte {file_size}"
             raise index_files.mismatch(index, path, reason)
         if from_the_start and end < file_size and not stops_early:
             # One that ends just where an earlier file does is likely that file's own index.
-            if not 0 < count == len(left):
+            if len(left) or not count:
                 reason = f"the file goes on after its {count} records"
                 raise index_files.mismatch(index, path, reason)
             stops_early = True
-        listed.append(Records.between(np.append(left[:count], end)))
-        left = left[count:] - file_size
+        listed.append(Records.between(np.append(own, end)))
+        base += file_size
     return listed, stops_early
 
 
