@@ -167,7 +167,7 @@ def page_of(capture: Capture, title: str, count: int, box_form: str | None) -> s
         parts = []
         for label, value in labelled:
             samples = capture.samples.get(value, {})
-            parts.append(f"<p>{label}{escaped(_type_of(value, samples))}</p>")
+            parts.append(f"<p>{escaped(label)}{escaped(_type_of(value, samples))}</p>")
             if samples:
                 absent = _display.figure("", "took another branch")
                 shown = (
