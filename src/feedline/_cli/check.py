@@ -6,7 +6,7 @@ import os
 import posixpath
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import Annotated, Any, NamedTuple
@@ -16,22 +16,32 @@ import typer
 
 from feedline import Pipeline, PipelineError, fn, tfrecord
 from feedline._cli.console import fail, progress_bar, say
-from feedline._cli.listing import HEAD_BYTES, container_kind
+from feedline._cli.listing import (
+    BINARY_TABLES,
+    TEXT_TABLES,
+    container_kind,
+    files_below,
+    is_named,
+    plain_head,
+)
 from feedline._codecs.media import Medium, medium_named, medium_of
 from feedline._datasets import tar, tar_samples
-from feedline._datasets.folders import walk
+from feedline._datasets.file_list import read_file_list
+from feedline._datasets.names import shard_files
 from feedline._datasets.tfrecord import features_at
 from feedline._io import access
 from feedline._ir.errors import SampleError
+from feedline._ir.tensor_type import DataType
 from feedline._ops.context import DEFAULT_MAX_IMAGE_PIXELS, Context, Tick
+from feedline._ops.readers.blocks import BlockReader
 from feedline._ops.readers.reader import Indices, Reader
 
 # A damaged container has no signature, and must not be passed over for that.
-_KINDS_BY_ENDING = {
-    **dict.fromkeys([".tar", ".tgz", ".tar.gz"], "tar"),
-    **dict.fromkeys([".tfrecord", ".tfrecords", ".tfrec"], "tfrecord"),
-    ".rec": "recordio",
-    "data.mdb": "lmdb",
+_ENDINGS = {
+    "tar": tar.ENDINGS,
+    "tfrecord": [x + y for x in ("*.tfrecord", "*.tfrecords", "*.tfrec") for y in ("", ".gz")],
+    "recordio": ["*.rec"],
+    "lmdb": ["*data.mdb"],
 }
 
 _PROBES = 8  # samples that show which outputs of a container hold media
@@ -43,20 +53,62 @@ class Dataset(NamedTuple):
     outputs: Callable[[], Any]
     """Calls a reader, and returns its outputs."""
     is_container: bool = False
+    is_table: bool = False
 
 
-def datasets_at(path: str, file_root: str | None) -> Iterator[Dataset]:
-    if _is_folder(path):
-        yield from _in_folder(path)
-    elif medium_named(path):
-        yield Dataset(path, lambda: fn.readers.file(files=[path]))
-    elif container := _container(path):
-        yield container
-    elif path.lower().endswith(".json"):
-        root = file_root or posixpath.dirname(path) or "."
-        yield Dataset(path, lambda: fn.readers.coco(file_root=root, annotations_file=path))
-    else:
-        yield Dataset(path, lambda: fn.readers.file(file_root=file_root, file_list=path))
+class Files(NamedTuple):
+    """Where the files are that lists, annotations and tables name."""
+
+    root: str | None
+    columns: Sequence[str]
+
+
+def datasets_at(name: str, files: Files) -> Iterator[Dataset]:
+    media = []
+    for path in shard_files([name]):
+        if medium_named(path) and not os.path.isdir(path):
+            media.append(path)
+        elif _is_folder(path):
+            yield from _in_folder(path, files)
+        else:
+            yield _in_file(path, files)
+    if media:
+        yield Dataset(name, lambda: fn.readers.file(files=media))
+
+
+def _in_file(path: str, files: Files) -> Dataset:
+    if is_named(path, BINARY_TABLES):
+        return _table(path, files)
+    if is_named(path, TEXT_TABLES) and (files.columns or not _is_file_list(path, files)):
+        if not files.columns:  # it may be a file list with a mistake
+            advice = "to check the files that it names, give --file-column"
+            say(f"{access.shown(path)} is read as a table; {advice}", err=True)
+        return _table(path, files)
+    if container := _container(path):
+        return container
+    if path.lower().endswith(".json"):
+        root = files.root or posixpath.dirname(path) or "."
+        return Dataset(path, lambda: fn.readers.coco(file_root=root, annotations_file=path))
+    return Dataset(path, lambda: fn.readers.file(file_root=files.root, file_list=path))
+
+
+def _is_file_list(path: str, files: Files) -> bool:
+    if not is_named(path, ["*.csv", "*.tsv"]):
+        return False
+    try:
+        read_file_list(path, files.root or posixpath.dirname(path))
+    except ValueError:
+        return False
+    return True
+
+
+def _table(path: str, files: Files) -> Dataset:
+    given = {"file_columns": list(files.columns), "file_root": files.root} if files.columns else {}
+
+    def columns() -> Any:
+        return list(fn.readers.parquet(paths=[path], on_null="empty", **given).values())
+
+    return Dataset(path, columns, is_container=True, is_table=True)
 
 
 def _is_folder(path: str) -> bool:
@@ -68,22 +120,26 @@ def _is_folder(path: str) -> bool:
         return True
 
 
-def _in_folder(root: str) -> Iterator[Dataset]:
-    media = []
-    for below, names in walk(root):
-        for path in (posixpath.join(root, below, name) for name in names):
-            if medium_named(path):
-                media.append(path)
-            elif container := _container(path):
-                yield container
-    if media:
-        yield Dataset(root, lambda: fn.readers.file(files=media))
+def _in_folder(root: str, files: Files) -> Iterator[Dataset]:
+    paths, found = files_below(root), []
+    for path in paths:
+        if is_named(path, BINARY_TABLES):
+            found.append(_table(path, files))
+        elif not medium_named(path) and (container := _container(path)):
+            found.append(container)
+    if media := list(filter(medium_named, paths)):
+        found.append(Dataset(root, lambda: fn.readers.file(files=media)))
+    if files.columns or not found:  # beside samples, they are mostly notes on those
+        found += [_in_file(path, files) for path in paths if is_named(path, TEXT_TABLES)]
+    return iter(found)
 
 
 def _container(path: str) -> Dataset | None:
-    kind = next((y for x, y in _KINDS_BY_ENDING.items() if path.lower().endswith(x)), None)
+    kind = next((kind for kind, endings in _ENDINGS.items() if is_named(path, endings)), None)
     try:
-        kind = kind or container_kind(access.read_range(path, 0, HEAD_BYTES))
+        kind = kind or container_kind(plain_head(path))
+    except ValueError:  # it only begins like a compressed file
+        return None
     except OSError as error:
         if not access.blames_the_file(error):
             raise
@@ -93,7 +149,7 @@ def _container(path: str) -> Dataset | None:
 
 def _read(kind: str, path: str) -> Any:
     if kind == "tar":
-        members = [x for group in tar_samples.visible([tar.scan(path)]) for x in group]
+        members = tar_samples.visible_members(path)
         tar.require_contents(members, path)
         # Which members a sample must have is for the user's reader to say.
         return fn.readers.webdataset(
@@ -120,11 +176,22 @@ def _read(kind: str, path: str) -> Any:
 def check(
     paths: Annotated[
         list[str],
-        typer.Argument(help="Folders, containers, file lists or COCO annotations, or their URLs."),
+        typer.Argument(
+            help="Folders, containers, tables, file lists or COCO annotations, by path, URL or "
+            "pattern."
+        ),
     ],
     file_root: Annotated[
         str | None,
-        typer.Option(help="The base of the names in lists and annotations.", show_default=False),
+        typer.Option(
+            help="The base of the names in lists, tables and annotations.", show_default=False
+        ),
+    ] = None,
+    file_column: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A table's column of files to read. It may be repeated.", show_default=False
+        ),
     ] = None,
     threads: Annotated[int | None, typer.Option(min=1, show_default="all cores")] = None,
     max_image_pixels: Annotated[
@@ -133,12 +200,12 @@ def check(
 ) -> None:
     """Read and decode every sample, and list the broken ones. Exits with 1 if there are any."""
     samples = broken = 0
-    for dataset in _datasets(paths, file_root):
+    for dataset in _datasets(paths, Files(file_root, file_column or ())):
         problems = []
         for problem in _outcomes(dataset, threads, max_image_pixels):
             samples += 1
             problems += [problem] if problem else []
-        for problem in problems:
+        for problem, _ in itertools.groupby(problems):  # one line for all of a damaged block
             say(" ".join(problem.splitlines()))
         broken += len(problems)
     say(f"Checked: {samples:,}. Broken: {broken:,}.", err=True)
@@ -146,14 +213,14 @@ def check(
         raise typer.Exit(1)
 
 
-def _datasets(paths: list[str], file_root: str | None) -> Iterator[Dataset]:
+def _datasets(paths: list[str], files: Files) -> Iterator[Dataset]:
     for path in paths:
         try:
-            found = list(datasets_at(path, file_root))
-        except (OSError, PipelineError) as error:
+            found = list(datasets_at(path, files))
+        except (ValueError, OSError, PipelineError) as error:
             fail(f"{access.shown(path)}: {getattr(error, 'strerror', None) or error}")
         if not found:
-            fail(f"{access.shown(path)}: no media, arrays or containers in this folder or below it")
+            fail(f"{access.shown(path)}: no media, containers or tables in this folder or below it")
         yield from found
 
 
@@ -168,33 +235,55 @@ def _outcomes(dataset: Dataset, threads: int | None, max_pixels: int) -> Iterato
             return
         (reader,) = executor.readers.values()
         reader = reader.bind(Context(Tick(), executor.resources, {}), {})
-        inspector = _Inspector(reader, dataset.is_container, max_pixels)
-        count = reader.sample_count
+        inspector = _Inspector(reader, dataset, max_pixels)
         with ThreadPoolExecutor(pipeline.num_threads) as pool, progress_bar() as progress:
-            chunks = (range(x, min(x + _CHUNK, count)) for x in range(0, count, _CHUNK))
-            outcomes = itertools.chain.from_iterable(pool.map(inspector.problem, x) for x in chunks)
-            yield from progress.track(outcomes, count, description="Checking")
+            outcomes = inspector.problems(pool)
+            yield from progress.track(outcomes, reader.sample_count, description="Checking")
 
 
 class _Inspector:
-    def __init__(self, reader: Reader, is_container: bool, max_pixels: int) -> None:
-        self._reader, self._max_pixels = reader, max_pixels
-        self._is_container = is_container
+    def __init__(self, reader: Reader, dataset: Dataset, max_pixels: int) -> None:
+        self._reader, self._dataset, self._max_pixels = reader, dataset, max_pixels
+        self._by_blocks = (
+            reader if isinstance(reader, BlockReader) and reader.prefers_blocks else None
+        )
         seen: dict[int, list[Medium | None]] = defaultdict(list)
-        for index in range(min(_PROBES * is_container, reader.sample_count)):
+        for index in range(min(_PROBES * dataset.is_container, reader.sample_count)):
             with suppress(SampleError):
                 for port, _, data in self._contents(index):
                     seen[port].append(medium_of(data))
         self._usual = {port: statistics.mode(media) for port, media in seen.items()}
         """What an output holds where names don't say, so that junk in it is noticed."""
 
-    def problem(self, index: int) -> str | None:
+    def problems(self, pool: ThreadPoolExecutor) -> Iterator[str | None]:
+        """The threads share one block at a time, so that none is loaded again."""
+        by_blocks = self._by_blocks
+        bounds = by_blocks.blocks.starts.tolist() if by_blocks else [0, self._reader.sample_count]
+        for block, (first, past) in enumerate(itertools.pairwise(bounds)):
+            if by_blocks and (damage := self._damage(by_blocks, block, first, past)):
+                yield from itertools.repeat(damage, past - first)
+                continue
+            for start in range(first, past, _CHUNK):
+                yield from pool.map(self._problem, range(start, min(start + _CHUNK, past)))
+
+    def _damage(self, reader: BlockReader, block: int, first: int, past: int) -> str | None:
+        """Why a block does not load. The reader would try again for each sample."""
+        with suppress(SampleError):
+            self._contents(first)
+            return None
+        try:
+            reader.load_block(block)
+        except (ValueError, OSError) as error:
+            return f"{reader.place_of(first)}, and the {past - first - 1:,} after it: {error}"
+        return None
+
+    def _problem(self, index: int) -> str | None:
         try:
             contents = self._contents(index)
         except SampleError as error:
             return f"{access.shown(error.source)}: {error}"
         for port, name, data in contents:
-            unnamed = self._usual.get(port) if self._is_container else medium_of(data)
+            unnamed = self._usual.get(port) if self._dataset.is_container else medium_of(data)
             medium = medium_named(name) or unnamed
             try:
                 if medium:
@@ -205,11 +294,17 @@ class _Inspector:
         return None
 
     def _contents(self, index: int) -> list[tuple[int, str, np.ndarray]]:
-        """The outputs that are bytes. A tar's absent member has no name, and is left out."""
-        outputs = enumerate(self._reader.read(Indices(np.array([index]))))
+        """The outputs that are bytes, but not a tar's absent members or a table's nulls."""
+        count = self._reader.sample_count
+
+        def upcoming(most: int) -> np.ndarray:
+            return np.arange(index, min(index + most, count))
+
+        window = self._by_blocks.window if self._by_blocks else None
+        outputs = enumerate(self._reader.read(Indices(np.array([index]), upcoming, window=window)))
         return [
             (port, name, data)
             for port, batch in outputs
-            if (name := batch.source_of(0)) and (data := batch.at(0)).dtype == np.uint8
-            if data.ndim == 1
+            if batch.dtype is DataType.UINT8 and (name := batch.source_of(0))
+            if (data := batch.at(0)).ndim == 1 and (len(data) or not self._dataset.is_table)
         ]

@@ -51,7 +51,10 @@ def walk(path: str, file_size: int, end_of_record: Callable[[int], int]) -> Reco
 
 
 def read_text(path: str) -> str:
-    content = access.read_whole(path)
+    return text_of(access.read_whole(path))
+
+
+def text_of(content: bytes) -> str:
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell redirects
     if is_wide:
         return content.decode("utf-16", "replace")

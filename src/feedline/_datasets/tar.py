@@ -9,11 +9,11 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import numpy as np
 
 from feedline._datasets.index_files import not_a, quoted
-from feedline._io import access
 from feedline._native.jit import Bytes, Int64s, kernel, routine
 from feedline._native.memory import array_at, read
 
 HEADER = tarfile.BLOCKSIZE
+ENDINGS = ("*.tar", "*.tgz", "*.tzst", *(f"*.tar.{x}" for x in ("gz", "zst", "zstd", "bz2", "xz")))
 _SIZE_FIELD, _SUM_FIELD, _SUM_END = 124, 148, 156
 _LARGEST_PLAIN_SIZE = 8**11 - 1  # larger ones are stored elsewhere, or not in octal
 _LARGEST_METADATA = 16 << 20
@@ -45,33 +45,32 @@ def is_hidden(name: str) -> bool:
     return name.rpartition("/")[2].startswith(".")
 
 
-def scan(path: str, follows_symlinks: bool = True) -> list[Member]:
+def scan(file: BinaryIO, path: str, follows_symlinks: bool = True) -> list[Member]:
     """The files and links, but not those that are hidden or have no extension."""
     members: list[Member] = []
     contents: dict[str, tuple[int, int]] = {}
     targets: dict[str, str] = {}
     pending: list[tuple[int, str]] = []
     spelt = _normal if follows_symlinks else str
-    with access.open_file(path) as file:
-        for entry in _entries(file, path, 0):
-            name, target = spelt(entry.name), None
-            if entry.isreg():
-                contents[name] = entry.offset_data, entry.size
-            elif entry.islnk():
-                target = spelt(entry.linkname)
-            elif entry.issym() and follows_symlinks:
-                target = _normal(posixpath.join(posixpath.dirname(name), entry.linkname))
-            else:
-                continue
-            if target in contents:
-                contents[name], target = contents[target], None
-            elif target is not None and not follows_symlinks:
-                continue
-            elif target is not None:  # it may come later
-                targets[name] = target
-            if member := _member(entry.name, *((0, 0) if target else contents[name])):
-                pending += [(len(members), target)] if target else []
-                members.append(member)
+    for entry in _entries(file, path, 0):
+        name, target = spelt(entry.name), None
+        if entry.isreg():
+            contents[name] = entry.offset_data, entry.size
+        elif entry.islnk():
+            target = spelt(entry.linkname)
+        elif entry.issym() and follows_symlinks:
+            target = _normal(posixpath.join(posixpath.dirname(name), entry.linkname))
+        else:
+            continue
+        if target in contents:
+            contents[name], target = contents[target], None
+        elif target is not None and not follows_symlinks:
+            continue
+        elif target is not None:  # it may come later
+            targets[name] = target
+        if member := _member(entry.name, *((0, 0) if target else contents[name])):
+            pending += [(len(members), target)] if target else []
+            members.append(member)
     for place, target in pending:
         for _ in range(_MOST_LINKS):
             target = target if target in contents else targets.get(target, target)

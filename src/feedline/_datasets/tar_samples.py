@@ -6,12 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
-from feedline._datasets import index_files, tar
+from feedline._datasets import index_files, opening, tar, tar_columns, tar_headers
 from feedline._datasets.index_files import quoted
 from feedline._datasets.tar import Member
+from feedline._datasets.tar_columns import OFFSET, Columns
 from feedline._io import access
 
 Sample = list[Member]
+Listing = Columns | list[Sample]
+"""The members on each line of an index, or all those of a scan as one group."""
 
 _HIDDEN_FOLDER = re.compile(r"(?:^|/)(?:\.(?!\.?/)[^/]*|__MACOSX)/")
 _DIGIT = re.compile(r"\d")
@@ -172,9 +175,42 @@ def _inner(extension: str) -> str:
     return extension.rpartition(".")[0]
 
 
-def read_index(index: str, path: str) -> tuple[list[Sample], bool]:
-    """The members on each line, and whether they are only the tar's first ones."""
-    first, *lines = _LINE_END.split(index_files.read_text(index))
+def groups_of(listing: Listing) -> list[Sample]:
+    return listing.groups() if isinstance(listing, Columns) else listing
+
+
+def scan(path: str, compressed: set[str], follows_symlinks: bool = True) -> Listing:
+    with opening.for_scanning(path, tar.is_tar, compressed) as file:
+        return tar_headers.scan(file) or [tar.scan(file, path, follows_symlinks)]
+
+
+def visible_members(path: str) -> list[Member]:
+    return [member for group in visible(groups_of(scan(path, set()))) for member in group]
+
+
+def read_index(index: str, path: str, compressed: set[str]) -> tuple[Listing, bool]:
+    """What an index lists, and whether those are only the tar's first members."""
+    content = access.read_whole(index)
+    columns = tar_columns.of_index(content)
+    samples = [] if columns else _parse_index(index, index_files.text_of(content))
+    with opening.for_probing(path) as file:
+        if is_compressed := opening.is_compressed(file, tar.is_tar):
+            compressed.add(path)
+            if columns and _are_after_headers(columns):
+                return columns, False
+        elif columns and tar_headers.surely_fits(file, columns):
+            return columns, False
+        listed = [member for sample in groups_of(columns or samples) for member in sample]
+        reason = _compressed_misfit(listed, path) if is_compressed else _misfit(listed, file, path)
+        if reason:
+            raise index_files.mismatch(index, path, reason)
+        stops_early = bool(listed) and not is_compressed and _stops_early(listed, file, path)
+    shown = ([x for x in sample if not tar.is_hidden(x.name)] for sample in samples)
+    return columns or [sample for sample in shown if sample], stops_early
+
+
+def _parse_index(index: str, text: str) -> list[Sample]:
+    first, *lines = _LINE_END.split(text)
     if not (head := _FIRST_LINE.fullmatch(first.strip())):
         raise index_files.bad_line(index, 1, first, "'v1.2' and the number of samples")
     samples = []
@@ -186,18 +222,12 @@ def read_index(index: str, path: str) -> tuple[list[Sample], bool]:
     if len(samples) != int(head[2]):
         problem = f"lists {len(samples)} samples, but its first line claims {head[2]}"
         raise ValueError(f"the index {quoted(index)} {problem}")
-    listed = [member for sample in samples for member in sample]
-    with access.open_file(path) as file:
-        if reason := _misfit(listed, file, path):
-            raise index_files.mismatch(index, path, reason)
-        stops_early = bool(listed) and _stops_early(listed, file, path)
-    shown = ([x for x in sample if not tar.is_hidden(x.name)] for sample in samples)
-    return [sample for sample in shown if sample], stops_early
+    return samples
 
 
 def format_index(path: str) -> tuple[bytes, int]:
     """The index file's content, and the number of samples."""
-    members = [_without_spaces(x) for group in visible([tar.scan(path)]) for x in group]
+    members = [_without_spaces(x) for x in visible_members(path)]
     tar.require_contents(members, path)
     samples = grouped(members)
     lines = [f"v1.2 {len(samples)}"]
@@ -237,11 +267,28 @@ def _misfit(listed: list[Member], file: BinaryIO, path: str) -> str | None:
     for member in listed:
         if member.offset + member.size > file_size:
             return f"the file is cut at byte {file_size}, before the end of {_named(member)}"
-        if member.offset % tar.HEADER or not member.offset:
-            return f"no header can precede {_named(member)}"
+        if reason := _misplaced(member):
+            return reason
     last = max(listed, key=lambda member: member.offset)
     file.seek(last.offset - tar.HEADER)
     return None if tar.is_tar(file.read(tar.HEADER)) else f"no header precedes {_named(last)}"
+
+
+def _compressed_misfit(listed: list[Member], path: str) -> str | None:
+    """What shows without decompressing a tar that has samples."""
+    if not listed and visible_members(path):
+        return "it lists no samples"
+    return next(filter(None, map(_misplaced, listed)), None)
+
+
+def _misplaced(member: Member) -> str | None:
+    is_after_a_header = member.offset and not member.offset % tar.HEADER
+    return None if is_after_a_header else f"no header can precede {_named(member)}"
+
+
+def _are_after_headers(columns: Columns) -> bool:
+    offsets = columns.rows[:, OFFSET]
+    return bool(offsets.all()) and not (offsets % tar.HEADER).any()
 
 
 def _stops_early(listed: list[Member], file: BinaryIO, path: str) -> bool:

@@ -1,16 +1,19 @@
 """TFRecord files. A record is a length, its checksum, the content and its checksum."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 import numpy as np
 
-from feedline._datasets import index_files, protobuf
+from feedline._datasets import index_files, opening, protobuf
 from feedline._datasets.index_files import Records, not_a, quoted
-from feedline._io import access
 from feedline._native import vector
 from feedline._native.jit import Bytes, Int64s, Int64Table, inlined, kernel, routine
 from feedline._native.memory import array_at, copy_bytes, read
+
+_STEMS = ("*.tfrecord", "*.tfrecords", "*.tfrec", "*.record", "*-of-*[0-9][0-9]")
+ENDINGS = tuple(stem + packing for packing in ("", ".gz", ".zst") for stem in _STEMS)
 
 _POLYNOMIAL = 0x82F63B78
 _ONES = 0xFFFFFFFF
@@ -149,18 +152,23 @@ def is_tfrecord(head: bytes) -> bool:
     return len(head) >= HEAD and _head_is_intact(np.frombuffer(bytearray(head[:HEAD]), np.uint8))
 
 
-def scan(path: str) -> Records:
-    with access.open_file(path) as file:
+def scan(path: str, compressed: set[str]) -> Records:
+    with opening.for_scanning(path, is_tfrecord, compressed) as file:
         file_size = file.seek(0, os.SEEK_END)
         _require_tfrecord(file, path)
         return index_files.walk(path, file_size, lambda at: _end_of_record(file, at, file_size))
 
 
-def read_index(index: str, path: str) -> tuple[Records, bool]:
+def read_index(index: str, path: str, compressed: set[str]) -> tuple[Records, bool]:
     """The records that an index chooses, and whether they are only the file's first ones."""
     offsets, sizes = index_files.read_pairs(index, "an offset and a size").T
     ends = offsets + sizes
-    with access.open_file(path) as file:
+    with opening.for_probing(path) as file:
+        if opening.is_compressed(file, is_tfrecord):  # the records are compared as they are read
+            compressed.add(path)
+            if not len(ends) and opening.Forward(file, path).read_range(0, 1):
+                raise index_files.mismatch(index, path, "it lists no records")
+            return Records(offsets, sizes), False
         file_size = file.seek(0, os.SEEK_END)
         _require_tfrecord(file, path)
         suspects = np.flatnonzero((ends > file_size) | (sizes < _FRAME))[:1].tolist()
@@ -180,21 +188,46 @@ def read_index(index: str, path: str) -> tuple[Records, bool]:
 
 def format_index(path: str) -> tuple[bytes, int]:
     """The index file's content, and the number of samples."""
-    records = scan(path)
+    records = scan(path, set())
     return index_files.format_pairs(*records, " "), len(records.offsets)
 
 
 def features_at(path: str, offset: int = 0) -> dict[str, tuple[str, int]]:
     """The type and the number of values of each feature of one record, by default the first."""
-    with access.open_file(path) as file:
-        try:
-            end = _end_of_record(file, offset, file.seek(0, os.SEEK_END))
-            content = bytearray(file.read(end - offset - _FRAME))
-            return protobuf.list_features(np.frombuffer(content, np.uint8))
-        except ValueError as error:
-            raise ValueError(
-                f"{quoted(path)} has no tf.train.Example at byte {offset}: {error}"
-            ) from None
+    (features,) = features_along(path, [offset])
+    return features
+
+
+def features_along(path: str, offsets: Iterable[int]) -> Iterator[dict[str, tuple[str, int]]]:
+    """The same for rising offsets. A compressed file is decompressed once, up to the last."""
+    with opening.for_probing(path) as file:
+        content_at = _record_reader(file, path)
+        for offset in offsets:
+            try:
+                yield protobuf.list_features(np.frombuffer(bytearray(content_at(offset)), np.uint8))
+            except ValueError as error:
+                problem = f"has no tf.train.Example at byte {offset}: {error}"
+                raise ValueError(f"{quoted(path)} {problem}") from None
+
+
+def _record_reader(file: BinaryIO, path: str) -> Callable[[int], bytes]:
+    """Gives the content of the record at an offset."""
+
+    def plain(offset: int) -> bytes:
+        end = _end_of_record(file, offset, file.seek(0, os.SEEK_END))
+        return file.read(end - offset - _FRAME)
+
+    def decompressed(offset: int) -> bytes:
+        head = stream.read_range(offset, HEAD)
+        if not is_tfrecord(head):
+            raise ValueError(FAULTS[BAD_LENGTH])
+        size = int.from_bytes(head[:8], "little")
+        if len(content := stream.read_range(offset + HEAD, size)) < size:
+            raise ValueError("the file is cut inside the record")
+        return content
+
+    stream = opening.Forward(file, path)
+    return decompressed if opening.is_compressed(file, is_tfrecord) else plain
 
 
 def _require_tfrecord(file: BinaryIO, path: str) -> None:

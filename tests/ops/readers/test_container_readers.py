@@ -1,10 +1,7 @@
-import bz2
 import gzip
-import lzma
 import random
 import struct
 import tarfile
-import zlib
 from contextlib import closing
 
 import lmdb
@@ -147,11 +144,12 @@ def test_index_files_as_editors_save_them(tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_compression_is_explained(tmp_path, kind):
-    for name, module in {"gzip": gzip, "bzip2": bz2, "xz": lzma, "zlib": zlib}.items():
-        path = saved(tmp_path / "small", module.compress(packed(kind, [b"a"])))
+def test_a_compression_that_is_not_read_is_explained(tmp_path, kind):
+    contents = {"zip": b"PK\x03\x04" + bytes(600), "lz4": b"\x04\x22\x4d\x18" + bytes(600)}
+    contents |= {"gzip": gzip.compress(packed(kind, [b"a"]))} if kind == "recordio" else {}
+    for name, content in contents.items():
         with pytest.raises(PipelineError, match=f"small' is compressed with {name}"):
-            columns(reader(kind, path))
+            columns(reader(kind, saved(tmp_path / "small", content)))
 
 
 def test_a_huge_length_is_refused(tmp_path):

@@ -1,11 +1,13 @@
 """The reader of TFRecords, and how their features are declared."""
 
 import contextlib
+import functools
 import json
 import math
 import operator
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,7 +129,7 @@ class TFRecordReader(RecordReader):
     hints = RecordReader.hints | {"use_o_direct"}
     locations = ("path", "index_path")
 
-    path: Strings = argument(REQUIRED, "The uncompressed TFRecord files.")
+    path: Strings = argument(REQUIRED, "The TFRecord files, which may be compressed.")
     index_path: Strings = argument((), "An index for each file. Without, they are scanned.")
     features: Any = FeaturesArgument(
         REQUIRED, "A `tfrecord.FixedLenFeature` or `VarLenFeature` for each name to read."
@@ -159,8 +161,10 @@ class TFRecordReader(RecordReader):
         names = [name.encode() for name in self._declared]
         self._names = np.frombuffer(bytearray(b"".join(names)), np.uint8)
         self._name_ends = np.cumsum(list(map(len, names)), dtype=np.int64)
-        listings = self.listings(self.path, self.index_path, tfrecord.scan, tfrecord.read_index)
-        count = self.keep(self.path, listings)
+        paths, indexes = self.located("path", "index_path", tfrecord.ENDINGS)
+        scan = functools.partial(tfrecord.scan, compressed=self.compressed)
+        read_index = functools.partial(tfrecord.read_index, compressed=self.compressed)
+        count = self.keep(paths, self.listings(paths, indexes, scan, read_index))
         if _EVERY_FEATURE not in self.optional_features:
             self._require_features(count)
         return count
@@ -196,20 +200,20 @@ class TFRecordReader(RecordReader):
     def _require_features(self, count: int) -> None:
         """A misspelt name would otherwise give nothing but defaults."""
         wanted = self._declared.keys() - set(self.optional_features)
+        if not wanted:
+            return
         fixed = {name for name in wanted if self._declared[name].is_fixed}
         seen: set[str] = set()
         tried = 0
-        for index in self._spread(count):
+        for names in self._tried_records(count):
+            seen.update(names)
+            tried += 1
             if seen >= (wanted if tried < _FEWEST_TRIED else fixed):
                 break
-            with contextlib.suppress(ValueError):  # a bad record is reported when it is read
-                path = self.path[self.file_of(index)]
-                seen.update(tfrecord.features_at(path, int(self._offsets[index])))
-                tried += 1
         if not tried or not (absent := sorted(fixed - seen or wanted - seen)):
             return
         message = (
-            f"none of the {tried} records that were tried, from {quoted(self.path[0])} on, has "
+            f"none of the {tried} records that were tried, from {quoted(self._files[0])} on, has "
             f"the features {absent}; they have {sorted(seen)[:_NAMES_SHOWN]}."
             f"{suggest(absent[0], seen - self._declared.keys())} If the records may lack them, "
             f"declare that with optional_features={[*self.optional_features, *absent]}"
@@ -217,6 +221,21 @@ class TFRecordReader(RecordReader):
         if fixed - seen:
             raise ValueError(message)
         self.warn(message)  # writers leave out a list that is empty
+
+    def _tried_records(self, count: int) -> Iterator[Iterable[str]]:
+        """The names in each. A compressed file gives its share from its start, which is cheap."""
+        spread, given = list(self._spread(count)), Counter[int]()
+        for indices in (spread[:_FEWEST_TRIED], spread[_FEWEST_TRIED:]):
+            files = self.file_of(indices).tolist()
+            shares = Counter(files)
+            for index, file in zip(indices, files, strict=True):
+                path, offsets = self._files[file], [int(self._offsets[index])]
+                if path in self.compressed:
+                    listed = np.unique(self._offsets[self._firsts[file] : self._firsts[file + 1]])
+                    offsets = listed[given[file] :][: shares.pop(file, 0)].tolist()
+                    given[file] += len(offsets)
+                with contextlib.suppress(ValueError):  # a bad record is reported when it is read
+                    yield from tfrecord.features_along(path, offsets) if offsets else ()
 
     def _spread(self, count: int) -> Iterator[int]:
         """Records from all over the files, however few are taken, and at no regular step."""

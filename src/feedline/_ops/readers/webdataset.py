@@ -1,8 +1,10 @@
 """The reader of tar archives whose members, grouped by name, are samples."""
 
+import functools
 import re
 from collections.abc import Container, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +12,17 @@ from feedline._codecs.media import medium_named
 from feedline._datasets import tar, tar_samples
 from feedline._datasets.index_files import quoted
 from feedline._datasets.tar import Member
-from feedline._datasets.tar_samples import Sample
+from feedline._datasets.tar_columns import ALIKE, EXACT, UNSUITED, Chosen, Columns
+from feedline._datasets.tar_samples import Listing, Sample
 from feedline._io.access import shown
 from feedline._ir.errors import SampleError
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.readers.containers import ContainerReader, extents_of, views_of
+from feedline._ops.readers.members import PARSED, Parser, parser_for
 from feedline._ops.readers.spans import Spans
 from feedline._ops.registry import register
-from feedline._ops.schema import REQUIRED, Strings, argument
+from feedline._ops.schema import REQUIRED, Argument, Strings, argument
 from feedline._storage.batch import Batch, Samples
 
 _BEHAVIORS = ("empty", "skip", "error")
@@ -27,18 +31,20 @@ _EXTENSIONS_SHOWN = 20
 _PAPERWORK = re.compile(r"(?i)(?:.*/)?(?:readme|licen[cs]e|copying|notice|changelog|citation)\.")
 
 
-class _Chosen(NamedTuple):
-    """The members of one tar that are read. Tables have a column for each output."""
+class ParseArgument(Argument):
+    @property
+    def expected(self) -> str:
+        return "True, False or a list of entries of 'ext'"
 
-    offsets: np.ndarray
-    sizes: np.ndarray
-    names: bytes
-    name_sizes: np.ndarray
+    def convert(self, value: Any) -> Any:
+        if isinstance(value, bool | np.bool_):
+            return bool(value)
+        return Argument.convert(replace(self, kind=str, is_list=True), value)
 
 
 @register("readers.webdataset")
 class WebdatasetReader(ContainerReader):
-    """Read uncompressed tar archives, with an output for each entry of `ext`.
+    """Read tar archives, which may be compressed, with an output for each entry of `ext`.
 
     A member's name is a key and an extension, and members with one key make a sample. Names whose
     last part starts with a dot, or has none, are left out.
@@ -53,6 +59,11 @@ class WebdatasetReader(ContainerReader):
         None, "Whether `ext` tells case apart. By default, another case does if none is exact."
     )
     dtypes: tuple[DataType, ...] = argument((), "Each output's element type, if not bytes.")
+    parse: Any = ParseArgument(
+        False,
+        "Whether `cls`, `txt`, `json` and `npy` members give a label, a string, an object and an"
+        " array, and not bytes. Or the entries of `ext` that do.",
+    )
     missing_component_behavior: str | None = argument(
         None,
         "For a sample that lacks a member: `empty`, `skip` or `error`. By default it is an error,"
@@ -80,6 +91,9 @@ class WebdatasetReader(ContainerReader):
             raise ValueError(f"'ext' has {len(self.ext)} entries, but 'dtypes' {len(self.dtypes)}")
         if DataType.NO_TYPE in self.dtypes:
             raise ValueError("'dtypes' must be types that data can have, not NO_TYPE")
+        if {DataType.STRING, DataType.PYTHON_OBJECT} & set(self.dtypes):
+            raise ValueError("'dtypes' is for numbers; set 'parse' to get strings and objects")
+        self._check_parse()
         if self._behavior not in (None, *_BEHAVIORS):
             problem = f"must be one of empty, skip, error, not {self.missing_component_behavior!r}"
             raise ValueError(f"'missing_component_behavior' {problem}")
@@ -88,40 +102,49 @@ class WebdatasetReader(ContainerReader):
         return len(self.ext)
 
     def infer(self) -> Sequence[TensorType]:
-        return [TensorType(dtype, PartialShape.dynamic(1), "") for dtype in self._dtypes]
+        return [
+            parser.output_type(may_lack=self._behavior == "empty")
+            if parser
+            else TensorType(dtype, PartialShape.dynamic(1), "")
+            for parser, dtype in zip(self._find_parsers(), self._dtypes, strict=True)
+        ]
 
     def load_index(self) -> int:
+        self._paths, indexes = self.located("paths", "index_paths", tar.ENDINGS)
+        self._parsers = self._find_parsers()
+        self._elements = [dtype.numpy for dtype in self._dtypes]
         self._ports: dict[str, tuple[list[int], list[int]]] = {}
+        self._suits: dict[tuple[str, ...], np.ndarray | None] = {}
         self._seen: set[str] = set()
         self._strays: list[str] = []
-        listings = self.listings(self.paths, self.index_paths, self._scan, tar_samples.read_index)
-        chosen = [self._choose(n, self._samples(n, each)) for n, each in enumerate(listings)]
+        read_index = functools.partial(tar_samples.read_index, compressed=self.compressed)
+        chosen = [
+            self._choose_plainly(listing) or self._choose(n, self._samples(n, listing))
+            for n, listing in enumerate(self.listings(self._paths, indexes, self._scan, read_index))
+        ]
         offsets, sizes, names, name_sizes = zip(*chosen, strict=True)
         self._offsets, self._sizes = np.concatenate(offsets), np.concatenate(sizes)
         self._names = b"".join(names)
         self._name_bounds = np.concatenate([[0], *name_sizes]).cumsum()
-        self._elements = [dtype.numpy for dtype in self._dtypes]
         if self._seen:
             self._report_unmatched()
-        return self.count_samples(self.paths, list(map(len, offsets)))
+        return self.count_samples(self._paths, list(map(len, offsets)))
 
     def name_of(self, index: int, port: int) -> str:
         if not (offset := self._offsets[index, port]):
             return ""
-        start, end = self._name_bounds[index * len(self.ext) + port :][:2]
-        name = self._names[start:end].decode(errors="surrogateescape")
-        return f"{shown(self.paths[self.file_of(index)])}:{offset}:{name}"
+        name = self._member_name(index, port)
+        return f"{shown(self._paths[self.file_of(index)])}:{offset}:{name}"
 
     def path_of(self, index: int) -> str:
         """Its first member, as if the archive were a folder."""
-        start, end = self._name_bounds[index * len(self.ext) :][:2]
-        name = self._names[start:end].decode(errors="surrogateescape")
-        return f"{shown(self.paths[self.file_of(index)])}/{name or index}"
+        name = self._member_name(index, 0)
+        return f"{shown(self._paths[self.file_of(index)])}/{name or index}"
 
     def place_of(self, index: int) -> str:
         names = (self.name_of(index, port) for port in range(len(self.ext)))
         file = self.file_of(index)
-        unnamed = f"{shown(self.paths[file])}, sample {index - self._firsts[file]}"
+        unnamed = f"{shown(self._paths[file])}, sample {index - self._firsts[file]}"
         return next(filter(None, names), unnamed)
 
     def spans(self, indices: np.ndarray) -> Spans:
@@ -131,19 +154,46 @@ class WebdatasetReader(ContainerReader):
         return Spans(self._files.select(self.file_of(indices)), offsets - headers, sizes + headers)
 
     def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> list[Batch]:
-        batches, misfits = [], []
+        contents, misfits = [], []
         for port, (part, dtype) in enumerate(zip(parts, self._elements, strict=True)):
             addresses, sizes = extents_of(part)
             if (slot := tar.first_misfit(addresses, sizes)) >= 0:
                 misfits.append((slot, port))
             starts = np.minimum(sizes, tar.HEADER)
-            counts = (sizes - starts) // dtype.itemsize
-            batches.append(Batch(views_of(part, starts, counts, dtype)))
+            contents.append(views_of(part, starts, (sizes - starts) // dtype.itemsize, dtype))
         if misfits:
             slot, port = min(misfits)
             problem = f"the header of the {self.ext[port]!r} member is damaged"
             raise SampleError(slot, problem + self.or_stale(indices[slot]))
-        return batches
+        return [Batch(self._parsed(indices, port, each)) for port, each in enumerate(contents)]
+
+    def _parsed(self, indices: np.ndarray, port: int, contents: Samples) -> Samples:
+        if not (parser := self._parsers[port]):
+            return contents
+        try:
+            return parser.batch(contents, self._offsets[indices, port] > 0)
+        except SampleError as error:
+            name = self._member_name(indices[error.index], port) or self.ext[port]
+            raise SampleError(error.index, f"the member {name!r} {error}") from None
+
+    def _member_name(self, index: int, port: int) -> str:
+        start, end = self._name_bounds[index * len(self.ext) + port :][:2]
+        return self._names[start:end].decode(errors="surrogateescape")
+
+    def _find_parsers(self) -> list[Parser | None]:
+        asked = self.ext if self.parse is True else self.parse or ()
+        return [parser_for(entry) if entry in asked else None for entry in self.ext]
+
+    def _check_parse(self) -> None:
+        for entry in () if isinstance(self.parse, bool) else self.parse:
+            if entry not in self.ext:
+                raise ValueError(f"'parse' has {entry!r}, which is not in 'ext'")
+            if not parser_for(entry):
+                raise ValueError(f"'parse' has {entry!r}, but knows only {', '.join(PARSED)}")
+        for entry, parser, dtype in zip(self.ext, self._find_parsers(), self._dtypes, strict=True):
+            if parser and dtype is not DataType.UINT8:
+                problem = f"so its entry of 'dtypes' must be UINT8, not {dtype.name}"
+                raise ValueError(f"{entry!r} is parsed from bytes, {problem}")
 
     @property
     def _dtypes(self) -> Sequence[DataType]:
@@ -170,15 +220,39 @@ class WebdatasetReader(ContainerReader):
     def _is_wanted(self, extension: str) -> bool:
         return any(self._ports_of(extension))
 
-    def _scan(self, path: str) -> list[Sample]:
-        return [tar.scan(path, self.follow_symlinks)]
+    def _scan(self, path: str) -> Listing:
+        return tar_samples.scan(path, self.compressed, self.follow_symlinks)
 
-    def _samples(self, number: int, groups: list[Sample]) -> list[Sample]:
-        """From all of a tar's members as one group, or from the lines of its index."""
+    def _choose_plainly(self, listing: Listing) -> Chosen | None:
+        """What `_samples` and `_choose` would give, if they have nothing to decide or report."""
+        if not isinstance(listing, Columns) or not (grouped := listing.grouped()):
+            return None
+        if grouped.extensions not in self._suits:
+            self._suits[grouped.extensions] = self._suits_of(grouped.extensions)
+        suits = self._suits[grouped.extensions]
+        if suits is None or not (chosen := grouped.chosen(suits)):
+            return None
+        if self.dtypes and (chosen.sizes % [dtype.itemsize for dtype in self._elements]).any():
+            return None
+        self._seen.update(grouped.extensions)
+        return chosen
+
+    def _suits_of(self, extensions: Sequence[str]) -> np.ndarray | None:
+        """How well each suits each output. None if a key may have a dot."""
+        suits = np.full((len(extensions), len(self.ext)), UNSUITED, np.int64)
+        for row, extension in zip(suits, extensions, strict=True):
+            if "." in extension and not self._is_wanted(extension):
+                return None
+            exact, alike = self._ports_of(extension)
+            row[exact], row[alike] = EXACT, ALIKE
+        return suits
+
+    def _samples(self, number: int, listing: Listing) -> list[Sample]:
+        groups = tar_samples.groups_of(listing)
         if not self.include_hidden:
             groups = tar_samples.visible(groups)
         members = [member for group in groups for member in group]
-        dotted = self._dotted_extensions(self.paths[number], members)
+        dotted = self._dotted_extensions(self._paths[number], members)
         if self._indexes[number] and not dotted and tar_samples.are_distinct(groups):
             return groups
         # DALI's indexer starts a line wherever the key changes, so a sample may be on several.
@@ -228,8 +302,8 @@ class WebdatasetReader(ContainerReader):
                 break
         return row
 
-    def _choose(self, number: int, samples: list[Sample]) -> _Chosen:
-        path, behavior, members = self.paths[number], self._behavior, []
+    def _choose(self, number: int, samples: list[Sample]) -> Chosen:
+        path, behavior, members = self._paths[number], self._behavior, []
         whole, lacking = [], []
         for sample in samples:
             row = self._row(sample)
@@ -253,7 +327,7 @@ class WebdatasetReader(ContainerReader):
             problem = f"{member.size} bytes are no whole number of {dtype.name} values"
             raise ValueError(f"{quoted(path)}, member {member.name!r}: {problem}")
         names = [member.name.encode(errors="surrogateescape") for member in members]
-        return _Chosen(offsets, sizes, b"".join(names), np.array(list(map(len, names)), np.int64))
+        return Chosen(offsets, sizes, b"".join(names), np.array(list(map(len, names)), np.int64))
 
     def _is_data(self, extension: str, usual: Container[str]) -> bool:
         """Whether such a member is what is left of a sample, and not a file beside the samples."""
@@ -261,7 +335,7 @@ class WebdatasetReader(ContainerReader):
         return is_wanted or extension in usual or medium_named(f".{extension}") is not None
 
     def _incomplete(self, number: int, sample: Sample) -> ValueError:
-        path = self.paths[number]
+        path = self._paths[number]
         tar.require_contents(sample, path)
         lacks = self.ext[self._row(sample).index(_ABSENT)]
         has = ", ".join(repr(member.extension) for member in sample[:_EXTENSIONS_SHOWN])
