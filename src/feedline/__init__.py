@@ -7,6 +7,7 @@ from typing import Any as _Any
 from feedline import _dali_alias as _missing_names
 from feedline import fn, ir, math, ops, pipeline, tensors, types
 from feedline._dali_alias import install_as_dali
+from feedline._data.samplers import BatchByLength
 from feedline._frontend.constants import newaxis
 from feedline._frontend.settings import OperatorConcurrency, StreamPolicy
 from feedline._ir.errors import ArgumentError, PipelineError
@@ -20,6 +21,7 @@ if _TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError",
+    "BatchByLength",
     "OperatorConcurrency",
     "Pipeline",
     "PipelineError",

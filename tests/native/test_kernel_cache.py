@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from small_pipelines import write_photos
 
-from feedline._data.order import permute
+from feedline._data.shuffles import permute
 from feedline._native import jit, loading
 from feedline._ops.color.matrix import fill_coefficients
 

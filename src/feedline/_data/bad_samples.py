@@ -78,7 +78,11 @@ def _replaced(
     epoch, start = order.locate(context.tick, context.resources.batch_size)
     keys = np.array([derive_key(epoch, start, *each) for each in attempts.items()], np.int64)
     indices = planned.samples.copy()
-    indices[list(attempts)] = order.at(epoch, keys % len(order.shard(epoch)))
+    places, size = keys % len(order.shard(epoch)), context.tick.size
+    if order.steps:  # first those of the same batch, which fit its budget
+        slots, tries = np.array(list(attempts.items())).T
+        places = np.where(tries < size, start + (slots + tries) % size, places)
+    indices[list(attempts)] = order.at(epoch, places)
     return planned.like(indices)
 
 

@@ -18,6 +18,7 @@ from feedline._ir import serialization
 from feedline._ir.errors import PipelineError
 from feedline._ir.graph import Graph, Node, Value
 from feedline._ir.serialization import version_1_arguments
+from feedline._ops.readers.blocks import Window
 from feedline._ops.readers.reader import Reader
 from feedline._ops.registry import operator_class
 
@@ -161,6 +162,12 @@ def _parse_reader(fields: Mapping[str, Any]) -> ReaderState:
 
 
 def _dump_order(order: Order) -> dict[str, Any]:
+    window = order.window and {
+        "samples": order.window.samples,
+        "bytes": order.window.byte_count,
+        "least_blocks": order.window.least_blocks,
+        "blend_seed": order.window.blend_seed,
+    }
     rest = order.remainder and {
         "epoch": order.remainder.epoch,
         "before": _dump_order(order.remainder.before),
@@ -177,11 +184,13 @@ def _dump_order(order: Order) -> dict[str, Any]:
         "shuffle_seed": order.shard_seed,
         "is_common": order.is_common,
         "rest": rest,
+        "window": window,
+        "steps": order.steps,
     }
 
 
 def _parse_order(fields: Mapping[str, Any]) -> Order:
-    x = fields["rest"]
+    x, y = fields["rest"], fields.get("window")
     return Order(
         size=fields["size"],
         shard_id=fields["shard_id"],
@@ -193,6 +202,8 @@ def _parse_order(fields: Mapping[str, Any]) -> Order:
         is_common=fields["is_common"],
         remainder=x
         and Remainder(x["epoch"], _parse_order(x["before"]), x["taken"], x["saves_last"]),
+        window=y and Window(y["samples"], y["bytes"], y["least_blocks"], y["blend_seed"]),
+        steps=fields.get("steps"),
     )
 
 
@@ -276,7 +287,8 @@ def _settings(node: Node, counted: Sequence[str]) -> dict[str, Any]:
     if node.op == "split":
         free += kind.schema
     if issubclass(kind, Reader):
-        free += ["shard_id", "num_shards", "sampler", *kind.locations]
+        free += ["shard_id", "num_shards", "sampler", "batch_sampler", *kind.locations]
+        free += ["shuffle_window", "shuffle_window_bytes", "shard_cache_dir", "shard_cache_limit"]
     if node.op == "external_source":
         free += kind.schema.keys() - {"batch", "cycle"}
     return {name: value for name, value in node.attributes.items() if name not in free}

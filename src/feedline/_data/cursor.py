@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from feedline._data.bad_samples import BadSamples, with_stand_ins
 from feedline._data.checkpoint import Checkpoint
-from feedline._data.epochs import EpochRule, Epochs
+from feedline._data.epochs import EpochRule, Epochs, sampled_epochs
 from feedline._data.external import External, FedSource, Item, SourcePosition
 from feedline._data.order import Order
 from feedline._engine.executor import Executor
@@ -86,7 +86,7 @@ class Cursor:
         self.state = State()
         self.rule: EpochRule | None = None
         """Set when an iterator runs the pipeline."""
-        self.epochs: Epochs | None = None
+        self.epochs = sampled_epochs(orders, self.batch_size)
         self.bad_samples: BadSamples | None = None
         """Set it to have them replaced."""
         self.declared: Sequence[tuple[int, TensorType]] = ()
@@ -139,7 +139,8 @@ class Cursor:
     def restart(self, epoch: int, orders: Mapping[str, Order], rule: EpochRule | None) -> None:
         """Go to the start of an epoch, with other orders or cut in another way."""
         self.executor.check_usable()
-        epochs = self.epochs_for(rule, orders) if rule else self.epochs
+        epochs = sampled_epochs(orders, self.batch_size) or self.epochs
+        epochs = self.epochs_for(rule, orders) if rule else epochs
         self.state, self.orders, self.rule, self.epochs = (
             self._restarted(epoch),
             orders,

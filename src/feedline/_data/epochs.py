@@ -36,7 +36,7 @@ class Epochs:
     @functools.cached_property
     def steps(self) -> int:
         """In a whole epoch."""
-        return self._steps_for(self.shards.size)
+        return self.shards.steps or self._steps_for(self.shards.size)
 
     def steps_in(self, epoch: int) -> int:
         return self._steps_for(self.shards.size_in(epoch)) if self.shards.remainder else self.steps
@@ -59,7 +59,8 @@ class Epochs:
                 f"A shard of {size // count} samples does not fill one batch of "
                 f"{self.batch_size}, so with DROP every epoch is empty."
             )
-        if self.policy is LastBatchPolicy.PARTIAL and self.batch_size == 1 and size % count:
+        is_exact = self.policy is LastBatchPolicy.PARTIAL and not self.shards.steps
+        if is_exact and self.batch_size == 1 and size % count:
             return (
                 f"{size} samples do not divide among {count} shards, and a batch of 1 can't be "
                 "smaller. So that all ranks take the same number of steps, each shorter shard "
@@ -71,7 +72,10 @@ class Epochs:
         """Past an epoch's last step comes the next epoch's first."""
         if step and step >= self.steps_in(epoch):
             epoch, step = epoch + 1, 0
-        if self.policy is LastBatchPolicy.PARTIAL:
+        if self.shards.steps:
+            first, start, end = self.shards.batch_bounds(epoch)[[0, step, step + 1]].tolist()
+            before, start, size = epoch * self.shards.longest_shard, start - first, end - start
+        elif self.policy is LastBatchPolicy.PARTIAL:
             before, (start, size) = self._samples_before(epoch), self._partial_span(epoch, step)
         else:
             size = self.batch_size
@@ -95,6 +99,12 @@ class Epochs:
         return start_of(step), max(start_of(step + 1) - start_of(step), 1)
 
 
+def sampled_epochs(orders: Mapping[str, Order], batch_size: int) -> Epochs | None:
+    """Those of a batch sampler, which hold with or without an iterator, and under any policy."""
+    order = next((each for each in orders.values() if each.steps), None)
+    return Epochs(LastBatchPolicy.PARTIAL, batch_size, order, True) if order else None
+
+
 class EpochRule(NamedTuple):
     """What an iterator's arguments say about the epochs of one of its pipelines."""
 
@@ -108,6 +118,10 @@ class EpochRule(NamedTuple):
     def epochs(self, orders: Mapping[str, Order], batch_size: int, is_fed: bool) -> Epochs | None:
         """None if only an external source can end one."""
         policy, reader_name, size, number, count = self
+        if sampled := sampled_epochs(orders, batch_size):
+            if size >= 0 or (reader_name is not None and not orders[reader_name].steps):
+                raise ValueError("a 'batch_sampler' ends the epochs, so name its reader or none")
+            return sampled
         if reader_name is not None:
             return Epochs(policy, batch_size, orders[reader_name], True)
         datasets = {order.dataset: order for order in orders.values()}

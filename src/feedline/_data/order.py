@@ -1,48 +1,21 @@
 """Which sample a reader gives at each position. No state: any position can be computed alone."""
 
-import copy
 import functools
-import hashlib
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from feedline._native.hashing import derive_key, mix
-from feedline._native.jit import Int64s, kernel
+from feedline._data.samplers import BatchSampler, Sampler
+from feedline._data.shuffles import Mixture, block_shuffles, permute
+from feedline._native.hashing import derive_key
 from feedline._ops.context import Dataset, Tick
-from feedline._ops.readers.blend import Blended, parts_of, starts_of
+from feedline._ops.readers.blend import Blended, parts_of
+from feedline._ops.readers.blocks import BlockReader, Blocks, Window, Windowed
 from feedline._ops.readers.reader import Indices, Reader, Visit
 
-_ROUNDS = 8
-_LEAST_HALF_BITS = 4  # narrower halves leave small permutations visibly uneven
-_LEAST_EPOCHS_KEPT = 3
-_INDICES_KEPT = 1 << 22  # more than a queue has in flight, however short its epochs
-_MOST_EPOCHS_KEPT = 1 << 16
-
-
-@kernel()
-def permute(positions: Int64s, count: int, key: int) -> None:
-    """Send positions through a random permutation of range(count), in place.
-
-    A Feistel network permutes a power of four; a result past `count` goes through it again.
-    """
-    half_bits = _LEAST_HALF_BITS
-    while 1 << (2 * half_bits) < count:
-        half_bits += 1
-    mask = (1 << half_bits) - 1
-    for index in range(len(positions)):
-        position = positions[index]
-        while True:
-            left, right = position >> half_bits, position & mask
-            for number in range(_ROUNDS):
-                left, right = right, (left + mix(key, right * _ROUNDS + number)) & mask
-            position = left << half_bits | right
-            if position < count:
-                break
-        positions[index] = position
+_FEW_BLOCKS = 4  # for a shard or a window, which then has little of the dataset's variety
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,33 +42,88 @@ class Order:
     """For a paired reader: its sample for each one of the reader that the order was made for."""
     visit_seed: int | None = None
     """For a source that draws."""
+    window: Window | None = None
+    """If set, the shuffle keeps to a few of the `blocks` at a time."""
+    blocks: Blocks | None = None
+    leader: str | None = None
+    """The reader that it was made for, whose blocks those are."""
+    steps: int | None = None
+    """In each epoch, if a batch sampler makes the batches."""
 
     @classmethod
-    def of(cls, reader: Reader) -> "Order":
+    def of(cls, reader: Reader, batch_size: int) -> "Order":
         """The order that an open reader's arguments ask for."""
         reader.check_order()
         size, common_seed = reader.sample_count, reader.shuffle_after_epoch_seed
-        lookup: Sampler | _Mixture | None = None
+        seed = reader.seed if reader.num_shards == 1 else common_seed
+        window = reader.window if isinstance(reader, Windowed) else None
+        lookup: Sampler | Mixture | None = None
         if isinstance(reader, Blended):
-            lookup = _Mixture(reader)
+            lookup, seed = Mixture(reader), seed if reader.random_shuffle else common_seed
+            window = window and window._replace(blend_seed=derive_key(seed, common_seed))
+        elif reader.batch_sampler is not None:
+            lookup = BatchSampler(reader, batch_size, seed)
         elif reader.sampler is not None:
-            seed = reader.seed if reader.num_shards == 1 else common_seed
             lookup = Sampler(reader.sampler, size, seed)
+        steps = lookup.steps if isinstance(lookup, BatchSampler) else None
         size = lookup.size if lookup else size
         if size < reader.num_shards:
             raise ValueError(f"{size} samples are too few for {reader.num_shards} shards")
         mixes = reader.shuffle_after_epoch or (reader.random_shuffle and not reader.stick_to_shard)
-        return cls(
+        order = cls(
             size,
             reader.shard_id,
             reader.num_shards,
-            rotates=not (reader.stick_to_shard or reader.shuffle_after_epoch),
+            rotates=not (reader.stick_to_shard or reader.shuffle_after_epoch or steps),
             pads=reader.pad_last_batch,
             epoch_seed=common_seed if mixes else None,
             shard_seed=reader.seed if reader.random_shuffle else None,
             is_common=reader.num_shards == 1 or not reader.random_shuffle,
             lookup=lookup,
+            leader=reader.node.name,
+            steps=steps,
+        ).in_windows(window, reader)
+        if caveat := order._caveat(reader):
+            reader.node.origin.warn(caveat)
+        return order
+
+    def in_windows(self, window: Window | None, reader: Reader) -> "Order":
+        """The same with this kind of shuffle, over the reader's blocks."""
+        blocks = reader.blocks if window and isinstance(reader, BlockReader) else None
+        return replace(self, window=window, blocks=blocks)
+
+    def _caveat(self, reader: Reader) -> str | None:
+        if not isinstance(reader, BlockReader):
+            return None
+        if self._block_shuffles and self.window and self.blocks:
+            count, windows = len(self.blocks.counts), self.blocks.shares(self.window).sum()
+            if windows > 1 and count / windows < _FEW_BLOCKS:
+                return (
+                    f"a window holds only about {max(round(count / windows), 1)} of the {count} "
+                    "blocks, so a batch mixes only those; raise 'shuffle_window_bytes' or "
+                    "'shuffle_window', or write smaller shards or row groups"
+                )
+        jumps = self.window is None and (self.lookup or self._shuffles) and reader.needs_blocks
+        if jumps and (total := reader.blocks.byte_counts.sum()) > reader.shuffle_window_bytes:
+            return (
+                f"this order jumps between blocks of {total:,} bytes in all, so most samples cost "
+                "the reading of a whole block; raise 'shuffle_window_bytes' to hold them all"
+            )
+        return None
+
+    @property
+    def _shuffles(self) -> bool:
+        return self.epoch_seed is not None or self.shard_seed is not None
+
+    @functools.cached_property
+    def _block_shuffles(self) -> bool:
+        """A dataset that fits in one window is shuffled whole, unless shards have blocks enough."""
+        if not (self.window and self.blocks and self._shuffles):
+            return False
+        can_share = (
+            self.shard_count > 1 and len(self.blocks.counts) >= _FEW_BLOCKS * self.shard_count
         )
+        return can_share or self.blocks.shares(self.window).sum().round(9) > 1
 
     @property
     def sampler(self) -> "Sampler | None":
@@ -118,7 +146,8 @@ class Order:
             places = (self.locate(tick, batch_size, slot) for slot in range(tick.size))
             visits = [Visit(self.visit_seed, *each) for each in places]
         upcoming = functools.partial(self._upcoming, tick, batch_size)
-        return Indices(self._indices(tick, batch_size, 0, tick.size), upcoming, visits)
+        indices = self._indices(tick, batch_size, 0, tick.size)
+        return Indices(indices, upcoming, visits, self.window if self.partners is None else None)
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -133,7 +162,13 @@ class Order:
     def longest_shard(self) -> int:
         return -(-self.size // self.shard_count)
 
+    def batch_bounds(self, epoch: int) -> np.ndarray:
+        """For a batch sampler: the places where this shard's batches begin and end."""
+        return cast(BatchSampler, self.lookup).bounds(epoch, self.shard_id)
+
     def shard(self, epoch: int) -> range:
+        if self.steps:
+            return range(*self.batch_bounds(epoch)[[0, -1]].tolist())
         count, size = self.shard_count, self.size_in(epoch) if self.remainder else self.size
         number = (self.shard_id + epoch * self.rotates) % count
         return range(size * number // count, size * (number + 1) // count)
@@ -158,15 +193,25 @@ class Order:
         shard = self.shard(epoch)
         if self.remainder and self.remainder.epoch == epoch:
             positions = self.remainder.at((positions + shard.start) % self.remainder.size)
+        elif self.window and self.window.blend_seed is not None:
+            positions += shard.start
         else:
-            if self.shard_seed is not None:
-                key = derive_key(self.shard_seed, "shuffle", epoch)
-                permute(positions, shard.stop - shard.start, key)
-            if shard.start:
-                positions += shard.start
-            if self.epoch_seed is not None:
-                permute(positions, self.size, derive_key(self.epoch_seed, "deal", epoch))
-        indices = self.lookup(epoch, positions) if self.lookup else positions
+            own = None if self.shard_seed is None else derive_key(self.shard_seed, "shuffle", epoch)
+            common = None if self.epoch_seed is None else derive_key(self.epoch_seed, "deal", epoch)
+            if self._block_shuffles and self.window and self.blocks:
+                own = derive_key(common, shard.start) if own is None else own
+                block_shuffles(self.blocks)(self.window, shard, common, own).at(positions)
+            else:
+                if own is not None:
+                    permute(positions, shard.stop - shard.start, own)
+                if shard.start:
+                    positions += shard.start
+                if common is not None:
+                    permute(positions, self.size, common)
+        if self.window and isinstance(self.lookup, Mixture):
+            indices = self.lookup.in_windows(self.window, epoch, positions)
+        else:
+            indices = self.lookup(epoch, positions) if self.lookup else positions
         return indices if self.partners is None else self.partners[indices]
 
     def _indices(self, tick: Tick, batch_size: int, slot: int, count: int) -> np.ndarray:
@@ -236,82 +281,3 @@ class Remainder:
             positions = places[chosen] - starts[owner] + firsts[owner]
             places[chosen] = orders[owner].at(self.epoch, positions)
         return places
-
-
-class _Mixture:
-    """A blend's samples. Each reader is an endless run of shuffled laps, with a quota an epoch."""
-
-    def __init__(self, blend: Blended) -> None:
-        self.size = size = blend.epoch_size or blend.sample_count
-        weights = np.array(blend.weights)
-        ends = np.round(np.cumsum(weights) / weights.sum() * size).astype(np.int64)
-        self._quotas = np.diff([0, *ends[:-1], size])
-        for weight, quota in zip(blend.weights, self._quotas, strict=True):
-            if weight and not quota:
-                raise ValueError(
-                    f"the weight {weight} is less than one of an epoch's {size} samples"
-                )
-        self._quota_starts, self._starts = starts_of(self._quotas), blend.starts
-        self._sizes, self._seed = np.diff(blend.starts), blend.shuffle_after_epoch_seed
-
-    def __call__(self, epoch: int, positions: np.ndarray) -> np.ndarray:
-        permute(positions, self.size, derive_key(self._seed, "blend", epoch))
-        owners = parts_of(self._quota_starts, positions)
-        in_run = epoch * self._quotas[owners] + positions - self._quota_starts[owners]
-        laps, places = np.divmod(in_run, self._sizes[owners])
-        for owner, lap in set(zip(owners.tolist(), laps.tolist(), strict=True)):
-            chosen = (owners == owner) & (laps == lap)
-            shuffled = places[chosen]
-            permute(shuffled, self._sizes[owner], derive_key(self._seed, "lap", owner, lap))
-            positions[chosen] = self._starts[owner] + shuffled
-        return positions
-
-
-class Sampler:
-    """The indices that a user's sampler gives, drawn once for each epoch."""
-
-    def __init__(self, sampler: Any, sample_count: int, seed: int) -> None:
-        self.size, self.seed = len(sampler), seed
-        self.with_seed = functools.partial(Sampler, sampler, sample_count)
-        kept = max(_LEAST_EPOCHS_KEPT, min(_INDICES_KEPT // max(self.size, 1), _MOST_EPOCHS_KEPT))
-        draw = functools.partial(_draw, sampler, self.size, sample_count, seed)
-        self._of_epoch = functools.lru_cache(kept)(draw)
-
-    def __call__(self, epoch: int, positions: np.ndarray) -> np.ndarray:
-        return self._of_epoch(epoch)[positions]
-
-    def digest(self, epoch: int) -> str:
-        return hashlib.sha256(self._of_epoch(epoch).astype("<i8").data).hexdigest()[:16]
-
-
-def _draw(sampler: Any, size: int, sample_count: int, seed: int, epoch: int) -> np.ndarray:
-    if hasattr(sampler, "set_epoch"):
-        sampler.set_epoch(epoch)
-    if _has_torch_generator(sampler):
-        sampler = _seeded_copy(sampler, seed, epoch)
-    is_array = hasattr(sampler, "__array__")
-    indices = np.asarray(sampler if is_array else list(itertools.islice(sampler, size + 1)))
-    if indices.ndim != 1 or indices.dtype.kind not in "iu":
-        raise ValueError("'sampler' must give one whole number at a time")
-    if len(indices) != size:
-        count = "more" if len(indices) > size else len(indices)
-        raise ValueError(f"'sampler' had a length of {size}, but gave {count} indices")
-    if len(outside := indices[(indices < 0) | (indices >= sample_count)]):
-        raise ValueError(f"'sampler' gave {outside[0]}, but there are {sample_count} samples")
-    return indices.astype(np.int64)
-
-
-def _has_torch_generator(sampler: Any) -> bool:
-    from_torch = any(kind.__module__.startswith("torch.") for kind in type(sampler).__mro__)
-    return from_torch and "generator" in vars(sampler) and not hasattr(sampler, "set_epoch")
-
-
-def _seeded_copy(sampler: Any, seed: int, epoch: int) -> Any:
-    """One whose draws follow from the epoch, so that ranks agree and a resumed job repeats them."""
-    import torch
-
-    if sampler.generator is not None:
-        seed = sampler.generator.initial_seed()
-    seeded = copy.copy(sampler)
-    seeded.generator = torch.Generator().manual_seed(derive_key(seed, "sampler", epoch))
-    return seeded

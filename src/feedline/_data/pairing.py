@@ -29,18 +29,22 @@ _Group = dict[Reader, np.ndarray | None]
 """For each reader, its sample for each of the first reader's, unless they have the same index."""
 
 
-def orders_of(readers: Mapping[str, Reader], known_to_all_ranks: bool) -> dict[str, Order]:
+def orders_of(
+    readers: Mapping[str, Reader], batch_size: int, known_to_all_ranks: bool
+) -> dict[str, Order]:
     """With `known_to_all_ranks`, shards are shuffled by a seed that every rank has."""
     groups: list[_Group] = []
     for reader in readers.values():
         others = ((x, y) for x in groups for y in x if not (reader.independent or y.independent))
         if not any(_joins(reader, *each) for each in others):
             groups.append({reader: None})
-    orders, seeds = {}, dict[int, int]()
+    orders, seeds = dict[Reader, Order](), dict[int, int]()
     for group in groups:
         leader = _leader(group)
         with citing(leader.node):
-            order = Order.of(leader)
+            order = Order.of(leader, batch_size)
+            if order.steps and any(each.steps for each in orders.values()):
+                raise ValueError("another reader has a 'batch_sampler' too; give both the same")
         if known_to_all_ranks and not order.is_common:  # readers of one seed stay in step
             number = seeds.setdefault(leader.seed, len(seeds))
             seed = derive_key(leader.shuffle_after_epoch_seed, "common", number)
@@ -56,6 +60,7 @@ def _joins(reader: Reader, group: _Group, other: Reader) -> bool:
     partners = _by_stems(reader, other)
     if partners is None:
         shares_sampler = reader.sampler is not None and _equal(reader.sampler, other.sampler)
+        shares_sampler |= reader.batch_sampler is other.batch_sampler is not None
         # Seeds that follow from the pipeline's all differ.
         if not shares_sampler and reader.seed != other.seed:
             return False
@@ -78,7 +83,9 @@ def _leader(group: _Group) -> Reader:
             if not _equal(getattr(giver, name), getattr(reader, name)):
                 problem = f"they give parts of one sample, but {name!r} differs"
                 raise _refusal(reader, giver, problem)
-    leader = givers.get("sampler", next(iter(group)))  # a sampler counts its own reader's samples
+    # A sampler counts its own reader's samples, and a window its own reader's blocks.
+    leader = givers.get("sampler") or givers.get("batch_sampler")
+    leader = leader or max(group, key=lambda reader: getattr(reader, "window", None) is not None)
     if (leaders := group[leader]) is not None:
         firsts = np.argsort(leaders)
         group.update({x: firsts if y is None else y[firsts] for x, y in group.items()})
@@ -154,7 +161,7 @@ def _equal(first: Any, second: Any) -> bool:
     """Lists of indices compare by value, as a serialized pipeline has a copy for each reader."""
     listed = (list, tuple, range, np.ndarray, int)
     if isinstance(first, listed) and isinstance(second, listed):
-        return np.array_equal(first, second)
+        return first is second or np.array_equal(first, second)
     return first is second
 
 

@@ -117,7 +117,9 @@ def sharded_for(rank: Rank, graph: Graph) -> Graph:
             return None
         if not shard.keys().isdisjoint(node.attributes):
             return None
-        if getattr(node.attributes.get("sampler"), "num_replicas", 1) > 1:
+        batches = node.attributes.get("batch_sampler")
+        samplers = node.attributes.get("sampler"), batches, getattr(batches, "sampler", None)
+        if any(getattr(each, "num_replicas", 1) > 1 for each in samplers):
             problem = (
                 "the 'sampler' already gives one rank's share, and 'shard_by_rank' would leave "
                 "out most of that; give this reader `num_shards=1`"

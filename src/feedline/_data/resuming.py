@@ -8,12 +8,14 @@ from dataclasses import replace
 from feedline._data import checkpoint
 from feedline._data.checkpoint import Checkpoint, ReaderState, SamplerState, rank_number, refusal
 from feedline._data.cursor import Cursor, Phase, Position, State
-from feedline._data.epochs import Epochs, LastBatchPolicy
+from feedline._data.epochs import Epochs, LastBatchPolicy, sampled_epochs
 from feedline._data.external import SourcePosition
-from feedline._data.order import Order, Remainder, Sampler
+from feedline._data.order import Order, Remainder
+from feedline._data.samplers import Sampler
 from feedline._ir.errors import PipelineError
 from feedline._ir.graph import Graph
 from feedline._ops.base import citing
+from feedline._ops.readers.blocks import Blocks
 from feedline._ops.readers.reader import Reader
 
 _SHARE_THE_ORDER = "save it with `enable_checkpointing=True`, or give each shard its own checkpoint"
@@ -33,7 +35,8 @@ def checkpoint_of(
     def state_of(reader: Reader, order: Order) -> ReaderState:
         epoch, start = order.locate(tick, cursor.batch_size)
         with citing(reader.node):
-            each = None if reader.sampler is None else order.sampler
+            is_given = reader.sampler is not None or reader.batch_sampler is not None
+            each = order.sampler if is_given else None
             sampler = (
                 SamplerState(each.seed, epoch, start > 0, each.digest(epoch)) if each else None
             )
@@ -71,18 +74,21 @@ def resumption(
         users = "`run` or an endless iterator", "an iterator with epochs"
         raise refusal(f"it was saved under {users[epochs is None]}, not {users[bool(epochs)]}")
     is_midway |= epochs is None and saved.offset > 0
+    orders = _with_saved_windows(readers, orders, saved, is_midway)
     orders |= _saved_orders(readers, orders, saved, is_midway)
     step, sources = saved.step, _source_positions(cursor, saved, is_over or saved.ended)
-    before = {name: state.order for name, state in saved.readers.items()}
+    before = {x: _with_blocks(y.order, orders[x].blocks) for x, y in saved.readers.items()}
     ours, theirs = (epochs, cursor.batch_size, orders), (saved.epochs, saved.batch_size, before)
     if is_midway and _batches(*ours) != _batches(*theirs):
+        if any(each.steps for each in orders.values()):
+            raise refusal("a 'batch_sampler' can't go to other shards or batches in mid-epoch")
         if sources:
             raise refusal("an external source can't go to other shards or batches in mid-epoch")
-        orders, step = _resharded(saved, epochs, orders), 0
+        orders, step = _resharded(saved, before, epochs, orders), 0
     elif is_midway:
         orders = {x: replace(y, remainder=before[x].remainder) for x, y in orders.items()}
     if epochs and epochs.of_reader:
-        same = (x for x in orders.values() if x.dataset == epochs.shards.dataset)
+        same = (x for x in orders.values() if _cut_alike(x, epochs.shards))
         epochs = replace(epochs, shards=next(same))
     phase = Phase.RESUMED
     if epochs and (is_over or step >= epochs.steps_in(saved.epoch)):
@@ -90,6 +96,34 @@ def resumption(
     position = Position(saved.epoch, step, saved.offset)
     state = State(position, Phase.ENDED if saved.ended else phase, restored=saved)
     return functools.partial(cursor.go_to, state, orders, epochs, sources)
+
+
+def _cut_alike(first: Order, second: Order) -> bool:
+    return (first.dataset, first.steps) == (second.dataset, second.steps)
+
+
+def _with_saved_windows(
+    readers: Mapping[str, Reader], orders: Mapping[str, Order], saved: Checkpoint, is_midway: bool
+) -> dict[str, Order]:
+    """A job keeps its kind of order, unless an argument asks for another between epochs."""
+    found = {}
+    for name, order in orders.items():
+        # Paired readers share the one window, which counts in the first one's blocks.
+        group = [readers[x] for x, y in orders.items() if y.leader == order.leader]
+        window, leader = saved.readers[name].order.window, readers[order.leader or name]
+        is_asked = any(x.given("shuffle_window") or x.given("shuffle_window_bytes") for x in group)
+        if is_asked and (window and window[:3]) != (order.window and order.window[:3]):
+            if is_midway:
+                raise refusal(f"the shuffle window of {name!r} can't change in mid-epoch")
+            window = order.window
+        found[name] = order.in_windows(window, leader)
+    return found
+
+
+def _with_blocks(order: Order, blocks: Blocks | None) -> Order:
+    rest = order.remainder
+    rest = rest and replace(rest, before=_with_blocks(rest.before, blocks))
+    return replace(order, blocks=blocks, remainder=rest)
 
 
 def _require_same_data(
@@ -148,14 +182,18 @@ def _saved_orders(
         order, state = orders[name], saved.readers[name]
         if is_own or max(order.shard_count, state.order.shard_count) > 1:
             if order.sampler not in samplers:
-                samplers[order.sampler] = _sampler_from(readers[name], order.sampler, state.sampler)
+                # A batch sampler's batches are cut for the shards.
+                is_comparable = not order.steps or order.shard_count == state.order.shard_count
+                samplers[order.sampler] = _sampler_from(
+                    readers[name], order.sampler, state.sampler, is_comparable
+                )
             lookup = samplers[order.sampler] or order.lookup
             found[name] = replace(_order_from(order, state, is_midway), lookup=lookup)
     return found
 
 
 def _sampler_from(
-    reader: Reader, sampler: Sampler | None, state: SamplerState | None
+    reader: Reader, sampler: Sampler | None, state: SamplerState | None, is_comparable: bool
 ) -> Sampler | None:
     if sampler is None or state is None:
         if sampler is not state:
@@ -164,7 +202,7 @@ def _sampler_from(
     if sampler.seed != state.seed:
         sampler = sampler.with_seed(state.seed)
     with citing(reader.node):
-        differs = sampler.digest(state.epoch) != state.digest
+        differs = is_comparable and sampler.digest(state.epoch) != state.digest
     if differs:
         problem = (
             f"the sampler of {reader.node.name!r} gives other indices for epoch {state.epoch} "
@@ -180,6 +218,8 @@ def _as_saved(cursor: Cursor, orders: Mapping[str, Order], saved: Checkpoint) ->
     """The epochs that the checkpoint's iterator had, on this pipeline's shard."""
     if (epochs := saved.epochs) is None:
         return None
+    if sampled := sampled_epochs(orders, cursor.batch_size):
+        return sampled
     followed = (orders[x] for x, y in saved.readers.items() if y.order.dataset == epochs.dataset)
     return replace(epochs, shards=next(followed, epochs.shards), batch_size=cursor.batch_size)
 
@@ -209,7 +249,7 @@ def _batches(epochs: Epochs | None, batch_size: int, orders: dict[str, Order]) -
 
 
 def _resharded(
-    saved: Checkpoint, epochs: Epochs | None, orders: dict[str, Order]
+    saved: Checkpoint, theirs: dict[str, Order], epochs: Epochs | None, orders: dict[str, Order]
 ) -> dict[str, Order]:
     """Orders whose shards share what no shard had reached in the checkpoint's epoch."""
     before = saved.epochs
@@ -226,7 +266,7 @@ def _resharded(
             continue
         if not state.order.is_common:
             raise refusal(f"it does not tell what the other shards have read; {_SHARE_THE_ORDER}")
-        order = state.order if _has_remainder(saved) else replace(state.order, remainder=None)
+        order = theirs[name] if _has_remainder(saved) else replace(theirs[name], remainder=None)
         rest = Remainder(saved.epoch, order, saved.step * saved.batch_size, saves_last)
         resharded[name] = replace(orders[name], remainder=rest)
         if rest.size < epochs.shards.shard_count:

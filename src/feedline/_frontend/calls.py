@@ -156,7 +156,7 @@ def _plain(value: Any) -> Any:
     return value.value if isinstance(value, ScalarConstant) else value
 
 
-def _flattened(groups: Sequence[Any]) -> tuple[list[Any], list[str] | None]:
+def _flattened(groups: Sequence[Any]) -> tuple[list[Any], Sequence[str] | None]:
     """The members of all the groups, and their keys if every group is a dict with the same."""
     dicts = [each for each in groups if isinstance(each, Mapping)]
     keys = list(dicts[0]) if dicts else []

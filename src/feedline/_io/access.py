@@ -90,6 +90,13 @@ def read_range(path: str, offset: int, size: int) -> bytes:
         return file.read(max(min(size, left), 0))
 
 
+def read_ranges(path: str, offsets: list[int], sizes: list[int]) -> list[bytes]:
+    """Remote ones are asked for at once."""
+    read = remote.read_range if is_remote(path) else read_range
+    answers: list[Any] = list(map(read, itertools.repeat(path), offsets, sizes))
+    return [each.result() for each in answers] if is_remote(path) else answers
+
+
 def list_folder(path: str) -> tuple[list[str], list[str]]:
     """The names of the folders in it and of the files, in no order. Links are followed.
 

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
+from feedline._io.shard_cache import CachedStore, caches
 from feedline._io.stores import BlockingStore, Store, as_os_error, may_pass, wait_asked_for
 from feedline._io.web import WebStore
 from feedline._ir.errors import PipelineError, import_extra, without_credentials
@@ -67,6 +68,8 @@ def _start(url: str, work: Callable[[Store], Coroutine[Any, Any, _Answer]]) -> F
     loop = import_extra("fsspec.asyn", "remote").get_loop()
     try:
         store = _store_of(url)
+        if cache := caches.get(url):
+            store = CachedStore(url, store, cache)
     except PipelineError:
         raise
     except ImportError as error:  # fsspec says which package the protocol needs
@@ -83,6 +86,10 @@ def _store_of(url: str) -> Store:
     protocol, configuration = url.partition("://")[0], fsspec.config.conf
     if protocol in ("http", "https"):
         return WebStore(url, configuration.get("http", {}) | configuration.get("https", {}))
+    if protocol == "hf":
+        from feedline._io.hub import HubStore
+
+        return HubStore(url, configuration.get("hf", {}))
     if protocol in ("s3", "s3a"):
         from feedline._io.s3 import S3Store, foreign_options
 

@@ -37,6 +37,7 @@ _BY_KIND = {
 _LASTING = {errno.ENOTSUP, errno.EROFS, *_BY_KIND.values()} - {errno.ETIMEDOUT}
 _TRY_LATER = {408, 429}
 PAST_THE_END = 416
+_TAGS = ("generation", "etag", "ETag", "mtime")  # in fsspec's `info`
 # By name, as those of botocore, aiohttp and Google share no base class.
 _SETUP_ERRORS = re.compile("Credential|HttpProxy|ParamValidation|Profile|SSO|Token")
 
@@ -110,6 +111,12 @@ class Listing(NamedTuple):
     next_page: str | None = None
 
 
+class Version(NamedTuple):
+    size: int
+    tag: str | None
+    """It changes with the content. None if the store tells nothing of the kind."""
+
+
 class Store:
     """A file or folder in an object store. Its methods run on fsspec's event loop."""
 
@@ -120,10 +127,11 @@ class Store:
         self.system, self.path = system, path
 
     async def size(self) -> int:
-        info = await self.call("info", self.path)
-        if info["type"] != "file":
-            raise OSError(errno.EINVAL, "this is a directory, pipe or device")
-        return int(info["size"])
+        return _version_in(await self.call("info", self.path)).size
+
+    async def version(self) -> Version:
+        self.system.invalidate_cache(self.path)
+        return _version_in(await self.call("info", self.path))
 
     async def whole(self) -> bytes:
         return await self.call("cat_file", self.path)
@@ -194,6 +202,12 @@ class BlockingStore(Store):
 
     async def call(self, method: str, *arguments: Any, **keywords: Any) -> Any:
         return await asyncio.to_thread(getattr(self.system, method), *arguments, **keywords)
+
+
+def _version_in(info: Mapping[str, Any]) -> Version:
+    if info["type"] != "file":
+        raise OSError(errno.EINVAL, "this is a directory, pipe or device")
+    return Version(int(info["size"]), next((str(info[x]) for x in _TAGS if info.get(x)), None))
 
 
 def expect(got: int, wanted: int) -> None:

@@ -8,12 +8,12 @@ import logging
 import os
 import re
 import string
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from feedline._io.stores import PAST_THE_END, Listing, Refusal, Store, expect
+from feedline._io.stores import PAST_THE_END, Listing, Refusal, Store, Version, expect
 from feedline._ir.errors import import_extra, without_credentials
 
 _Client = TypeVar("_Client")
@@ -41,14 +41,17 @@ class WebStore(Store):
         self.path, self.configured = url, configured
 
     async def size(self) -> int:
+        return (await self.version()).size
+
+    async def version(self) -> Version:
         # Not HEAD, which a signed URL refuses.
         async with self._get(range(1)) as response:
             if response.status == PAST_THE_END:
-                return 0
+                return Version(0, _tag_in(response.headers))
             size = _sent(response)[1] if response.status == _PARTIAL else response.content_length
         if size is None:
             raise OSError(errno.ENOTSUP, "the server does not tell the file's size")
-        return size
+        return Version(size, _tag_in(response.headers))
 
     async def whole(self) -> bytes:
         async with self._get() as response:
@@ -186,6 +189,12 @@ def _as_given(url: str) -> Any:
     if not query:  # it may be a root joined with a name, which has a "..", a "[" or a bare "%"
         path = _DOUBLED_ESCAPES.sub("%", origin.with_path(path).raw_path)
     return parse(f"{origin}{path}{query}", encoded=True)
+
+
+def _tag_in(headers: Mapping[str, str]) -> str | None:
+    """A time in seconds tells nothing while the file may yet change again in that second."""
+    changed = headers.get("Last-Modified")
+    return headers.get("ETag") or (None if changed == headers.get("Date") else changed)
 
 
 def _sent(response: Any) -> tuple[range, int | None]:

@@ -29,6 +29,7 @@ _OF_ALL_READERS = {"independent": True}
 _FOLDERS = {"recursive": False, "include_hidden": True, "skip_broken_links": True}
 _FILES = "jpg jpeg png bmp tif tiff pnm ppm pgm pbm jp2 webp flac ogg wav"
 _VIDEOS = "mp4 m4v mov mkv webm avi mpg mpeg m2ts flv ogv wmv 3gp ivf ts mts mxf"
+_PERMUTES = {"shuffle_window": 0}
 _VIDEO_READER = {
     **_FOLDERS,
     "relative_to": "cwd",
@@ -42,8 +43,10 @@ _BY_OPERATOR: Mapping[str, Mapping[str, Any]] = {
     "readers.video_resize": _VIDEO_READER,
     "experimental.readers.video": _VIDEO_READER,
     "readers.nemo_asr": {"relative_to": "cwd"},
-    "readers.tfrecord": {"optional_features": ("*",)},
+    **dict.fromkeys([f"readers.{x}" for x in ("blend", "caffe", "caffe2", "mxnet")], _PERMUTES),
+    "readers.tfrecord": {**_PERMUTES, "optional_features": ("*",)},
     "readers.webdataset": {
+        **_PERMUTES,
         "missing_component_behavior": "empty",
         "case_sensitive_extensions": True,
         "dotted_keys": False,
@@ -173,6 +176,8 @@ def _graph(document: Mapping[str, Any], accept: Callable[[Node], Node]) -> Graph
 
 
 def _encode(node: Node, name: str, value: Any) -> Any:
+    if name in ("batch_sampler", "dataset"):
+        raise PipelineError(node.origin.cite(f"a pipeline with a {name!r} can't be serialized"))
     if name == "source":
         problem = (
             "a pipeline whose 'source' is a Python callable or iterable can't be serialized; "

@@ -110,8 +110,16 @@ class Operator:
     def check(self) -> None:
         """Raise a ValueError if the arguments contradict each other."""
 
+    def discover(self) -> Mapping[str, Any]:
+        """Further attributes, where only a look at the data tells what the outputs are."""
+        return {}
+
     def output_count(self) -> int:
         return 1
+
+    def output_names(self) -> Sequence[str] | None:
+        """The keys, if a call returns its outputs as a dictionary."""
+        return None
 
     def infer(self, *inputs: Any) -> TensorType | Sequence[TensorType]:
         """The output types for these input types, or a ValueError if they can't be right."""

@@ -4,15 +4,17 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from feedline._ir.errors import SampleError
 from feedline._ir.graph import Node, Value
-from feedline._ir.tensor_type import TensorType
+from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.base import citing
 from feedline._ops.context import Context, Dataset, Tick
+from feedline._ops.readers.blocks import Windowed
 from feedline._ops.readers.reader import ORDER_ARGUMENTS, Indices, Reader, ReaderStep, Visit
 from feedline._ops.registry import operator_class, operator_of, register
 from feedline._ops.schema import REQUIRED, Floats, argument
@@ -25,7 +27,7 @@ _MOST_SAMPLES = 1 << 60
 
 
 @register("readers.blend")
-class Blend(Reader):
+class Blend(Windowed):
     """Mix readers by weight: `images, labels = blend(first, second, weights=[3, 1])`.
 
     Each input is a reader's output, or a list of them. In every epoch each reader gives exactly its
@@ -46,8 +48,8 @@ class Blend(Reader):
             raise ValueError("'weights' must be finite, and not all 0")
         if len(self.node.inputs) % len(self.weights) or (self.epoch_size or 0) > _MOST_SAMPLES:
             raise ValueError("needs a weight, and the same number of outputs, for each reader")
-        if self.given("sampler"):
-            raise ValueError("'weights' choose the samples, so there can be no 'sampler'")
+        for name in filter(self.given, ("sampler", "batch_sampler")):
+            raise ValueError(f"'weights' choose the samples, so there can be no {name!r}")
         for group in self.groups:
             _check_part(group)
 
@@ -61,7 +63,20 @@ class Blend(Reader):
 
     def infer(self, *inputs: TensorType) -> Sequence[TensorType]:
         count = self.output_count()
-        return [common_type(inputs[port::count], "readers") for port in range(count)]
+        return [common_type(_agreeing(inputs[port::count]), "readers") for port in range(count)]
+
+
+def _agreeing(types: Sequence[TensorType]) -> Sequence[TensorType]:
+    """Formats store a label as they like: in any width, and with or without an axis."""
+    if not all(x.dtype and x.shape.is_static and x.shape.max_size == 1 for x in types):
+        return types
+    dtypes = [cast(DataType, each.dtype).numpy for each in types]
+    widest = np.result_type(*dtypes)
+    if not {widest.kind, *(x.kind for x in dtypes)} <= (
+        {"f"} if widest.kind == "f" else {"i", "u"}
+    ):
+        return types
+    return [replace(types[0], dtype=DataType.of(widest))]
 
 
 def _check_part(group: Sequence[Value]) -> None:
@@ -70,6 +85,8 @@ def _check_part(group: Sequence[Value]) -> None:
     if not issubclass(kind, Reader) or kind is Blend or any(x.node is not node for x in group):
         raise ValueError("each input must be outputs of one reader, and there is a weight for each")
     for name in node.attributes.keys() & set(ORDER_ARGUMENTS):
+        if name == "shuffle_window" and not node.attributes[name]:  # as version 1 has it
+            continue
         if node.attributes[name] is not None and node.attributes[name] != kind.schema[name].default:
             raise ValueError(f"give {name!r} to the blend, and not to {node.op}")
     if node.arguments or node.device != "cpu":
@@ -109,6 +126,7 @@ class Blended(Blend):
         for reader in self.readers:
             with citing(reader.node):
                 reader.open()
+        self.prefers_blocks = any(getattr(reader, "window", None) for reader in self.readers)
         self.starts = starts_of(reader.sample_count for reader in self.readers)
         return int(self.starts[-1])
 
@@ -151,7 +169,9 @@ class Blended(Blend):
                 self._upcoming, chosen.upcoming, number
             )
             visits = _visits(reader, context.tick, len(slots)) if reader.draws else []
-            own = Indices(chosen.samples[slots] - self.starts[number], upcoming, visits)
+            own = Indices(
+                chosen.samples[slots] - self.starts[number], upcoming, visits, chosen.window
+            )
             yield Share(number, own, slots)
 
     def joined(
@@ -162,6 +182,9 @@ class Blended(Blend):
             chosen = [(made[self.parts[x.number][port].port], x.slots) for x, made in results]
             for batch, _ in chosen:
                 batch.sources = None  # or merging would spell out every name
+                if declared.dtype and declared.shape.is_static and declared.shape.max_size == 1:
+                    values = batch.as_array().astype(declared.dtype.numpy)
+                    batch.samples = values.reshape(len(values), *declared.shape.to_shape())
             batches.append(merged(chosen, declared, "readers"))
         return self.named(indices, batches)
 

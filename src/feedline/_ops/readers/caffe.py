@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from feedline._datasets import lmdb, protobuf
-from feedline._datasets.paths import Paths
+from feedline._datasets.names import shard_files
 from feedline._io import access
 from feedline._ir.errors import Mistake
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.base import Sample
-from feedline._ops.readers.reader import Reader
+from feedline._ops.readers.containers import SpanReader
 from feedline._ops.readers.spans import Spans
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Strings, argument
 
 
-class DatabaseReader(Reader):
+class DatabaseReader(SpanReader):
     """The values of LMDB databases, in the order of their keys."""
 
     locations = ("path",)
@@ -35,20 +35,20 @@ class DatabaseReader(Reader):
             raise ValueError("these arguments leave no output")
 
     def load_index(self) -> int:
-        files = list(map(lmdb.data_file, self.path))
-        self._files, self._databases = Paths.under("", files), list(map(lmdb.scan, files))
-        self._firsts = np.cumsum([0, *(len(each.offsets) for each in self._databases)])
-        if not self._firsts[-1]:
-            raise ValueError(f"there are no records in {access.shown(self.path[0])!r}")
-        return int(self._firsts[-1])
+        self._given = shard_files(self.path)
+        self.keep_shards(files := list(map(lmdb.data_file, self._given)))
+        self._databases = list(map(lmdb.scan, files))
+        if not (total := self.note_files(files, [len(x.offsets) for x in self._databases])):
+            raise ValueError(f"there are no records in {access.shown(self._given[0])!r}")
+        return total
 
     def name_of(self, index: int, port: int) -> str:
         file, record = self._locate(index)
         key = self._databases[file].key(record).decode(errors="backslashreplace")
-        return f"{access.shown(self.path[file])} at key {key}"
+        return f"{access.shown(self._given[file])} at key {key}"
 
     def identity(self) -> Iterable[bytes | np.ndarray]:
-        for path, database in zip(self.path, self._databases, strict=True):
+        for path, database in zip(self._given, self._databases, strict=True):
             name = os.path.basename(access.shown(path).rstrip("/"))
             yield from (os.fsencode(name), database.keys, database.key_bounds)
 

@@ -1,42 +1,144 @@
 """What the readers of containers share, and RecordIO's."""
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from feedline._datasets import recordio
 from feedline._datasets.index_files import Records, quoted
+from feedline._datasets.names import may_be_several, shard_files
 from feedline._datasets.paths import Paths
-from feedline._io import access
+from feedline._io import access, compression
+from feedline._io.progress import tracked
 from feedline._ir.errors import SampleError
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
-from feedline._ops.readers.reader import Reader
+from feedline._ops.readers.blocks import Block, BlockReader, Blocks, gathered
+from feedline._ops.readers.fetching import Fetcher
 from feedline._ops.readers.spans import Spans
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Strings, argument
-from feedline._storage.batch import BYTE, Batch, Packed, Samples, addresses_of, shapes_of
+from feedline._ops.step import Work
+from feedline._storage.batch import BYTE, Batch, Packed, Samples, addresses_of, packed, shapes_of
 
 _Listing = TypeVar("_Listing")
+# A checkpoint's order depends on these two.
+_BLOCK_BYTES = 4 << 20
+_LONGEST_GAP = 1 << 20
+_INDEX_ENDINGS = ("*.idx", "*.index")
 _REMOTE_LISTERS = 16
 
 
-class ContainerReader(Reader):
-    """Samples that lie in a few large files, each of which may have an index file."""
+class SpanReader(BlockReader):
+    """Samples that are spans of a few large files. A block is a run of them, in large reads."""
+
+    compressed: set[str]
+    """Each of these files is one block, and its spans count in the decompressed bytes."""
+    _files: Paths
+    _firsts: np.ndarray
+
+    def open(self) -> None:
+        self.compressed = set()
+        super().open()
+
+    def note_files(self, paths: Sequence[str], counts: Sequence[int]) -> int:
+        """Note how many samples each file has, and return the total."""
+        self._files, self._firsts = Paths.under("", paths), np.cumsum([0, *counts])
+        self.needs_blocks = bool(self.compressed)
+        self.prefers_blocks = self.needs_blocks or self.is_remote
+        return int(self._firsts[-1])
+
+    @functools.cached_property
+    def blocks(self) -> Blocks:  # type: ignore[override]
+        starts, byte_counts = list[Any](), list[Any]()
+        for file, (first, past) in enumerate(itertools.pairwise(self._firsts.tolist())):
+            if first == past:
+                continue
+            _, offsets, sizes = self._spans_of(first, past)
+            if self._files[file] in self.compressed:
+                starts.append([first])
+                byte_counts.append([(offsets + sizes).max()])
+                continue
+            weights, strides = sizes.sum(0), np.diff(offsets.max(0))
+            takes_gap = (strides > weights[:-1]) & (strides <= weights[:-1] + _LONGEST_GAP)
+            weights[:-1][takes_gap] = strides[takes_gap]
+            count = -(-max(weights.sum(), 1) // _BLOCK_BYTES)
+            turns = (weights.cumsum() - weights) * count // max(weights.sum(), 1)
+            own = np.flatnonzero(np.diff(turns, prepend=-1))
+            starts.append(own + first)
+            byte_counts.append(np.add.reduceat(weights, own))
+        return Blocks(np.concatenate([*starts, self._firsts[-1:]]), np.concatenate(byte_counts))
+
+    def load_block(self, number: int) -> Block:
+        """Its table has each part's address and size. One that the file lacks has the address 0."""
+        paths, offsets, sizes = self._spans_of(*self.blocks.starts[number : number + 2])
+        path, ends = paths[0], offsets + sizes
+        contents: Sequence[bytes | bytearray]
+        if path in self.compressed:
+            firsts = np.zeros(1, np.int64)
+            contents = [compression.decompress(access.read_whole(path), access.shown(path))]
+        else:
+            firsts, pasts = _merged(offsets[sizes > 0], ends[sizes > 0])
+            contents = access.read_ranges(path, firsts.tolist(), (pasts - firsts).tolist())
+        arrays = [np.frombuffer(content, BYTE) for content in contents]
+        found = np.array([(x.ctypes.data, len(x)) for x in arrays] or [(0, 0)], np.int64)
+        ranges = (firsts.searchsorted(offsets, "right") - 1).clip(0)
+        places = offsets - (firsts[ranges] if len(firsts) else 0)
+        addresses = (found[ranges, 0] + places) * (places + sizes <= found[ranges, 1])
+        return Block(np.ascontiguousarray(np.concatenate([addresses, sizes]).T), arrays)
+
+    def parts_in(
+        self, indices: np.ndarray, rows: np.ndarray, fetcher: Fetcher
+    ) -> Work[Sequence[Samples]]:
+        yield from ()
+        addresses, sizes = np.split(rows.T, 2)
+        for slot in np.flatnonzero(((addresses == 0) & (sizes > 0)).any(0))[:1].tolist():
+            _, start, size = self._spans_of(indices[slot], indices[slot] + 1).extent(0)
+            raise SampleError(slot, f"the file is cut: it ends before byte {start + size}")
+        pool, pairs = self.context.resources.pool, zip(addresses, sizes, strict=True)
+        return [packed(gathered(pool, x, y[:, np.newaxis], BYTE)) for x, y in pairs]
+
+    def _spans_of(self, first: int, past: int) -> Spans:
+        return cast(Spans, self.spans(np.arange(first, past)))
+
+
+def _merged(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Few ranges that cover these. A short gap costs less to read than a request does."""
+    order = starts.argsort()
+    starts, ends = starts[order], np.maximum.accumulate(ends[order])
+    breaks = np.flatnonzero(starts[1:] - ends[:-1] > _LONGEST_GAP)
+    return np.append(starts[:1], starts[breaks + 1]), np.append(ends[breaks], ends[-1:])
+
+
+class ContainerReader(SpanReader):
+    """Each of its files may have an index file."""
 
     unlike_shuffle_after_epoch = ("stick_to_shard",)  # the two ways to shuffle may be combined
     _offsets: np.ndarray
     _sizes: np.ndarray
 
     def check_paths(self, paths: str, indexes: str) -> None:
-        count, index_count = len(getattr(self, paths)), len(getattr(self, indexes))
-        if not count:
+        names, index_names = getattr(self, paths), getattr(self, indexes)
+        if not names:
             raise ValueError(f"{paths!r} is empty")
-        if index_count not in (0, count):
-            raise ValueError(f"{paths!r} has {count} files, but {indexes!r} has {index_count}")
+        if len(index_names) not in (0, len(names)) and not may_be_several([*names, *index_names]):
+            raise _other_count(paths, names, indexes, index_names)
+
+    def located(
+        self, paths: str, indexes: str, endings: Sequence[str], may_share: bool = False
+    ) -> tuple[list[str], list[str]]:
+        """The files that these two arguments stand for."""
+        files = shard_files(getattr(self, paths), endings)
+        index_files = shard_files(getattr(self, indexes), _INDEX_ENDINGS)
+        if len(index_files) not in (0, len(files), may_share):
+            raise _other_count(paths, files, indexes, index_files)
+        self.keep_shards(files)
+        return files, index_files
 
     def listings(
         self,
@@ -58,11 +160,9 @@ class ContainerReader(Reader):
                     used[number] = ""
             return scan(paths[number])
 
-        if any(map(access.is_remote, paths)):
-            with ThreadPoolExecutor(_REMOTE_LISTERS) as listers:
-                yield from listers.map(listing, range(len(paths)))
-        else:
-            yield from map(listing, range(len(paths)))
+        is_remote = any(map(access.is_remote, paths))
+        with in_order(listing, range(len(paths)), is_remote) as listed:
+            yield from tracked(listed, len(paths), "Listing")
         if missing := [index for index, found in zip(indexes, used, strict=False) if not found]:
             self.warn_of_missing(missing)
         if short := list(itertools.compress(used, stops_early)):
@@ -83,13 +183,10 @@ class ContainerReader(Reader):
 
     def count_samples(self, paths: Sequence[str], counts: Sequence[int]) -> int:
         """Note how many samples each file has, and return the total."""
-        self._files = Paths.under("", paths)
-        self._firsts = np.cumsum([0, *counts])
-        if not self._firsts[-1]:
+        if not (total := self.note_files(paths, counts)):
             others = " or in the other files" if len(paths) > 1 else ""
             raise ValueError(f"there are no samples in {quoted(paths[0])}{others}")
-        self.block_size = -(-int(self._firsts[-1]) // len(paths))
-        return int(self._firsts[-1])
+        return total
 
     def identity(self) -> Iterable[bytes | np.ndarray]:
         return [*self._files.identity(), self._firsts, self._offsets, self._sizes]
@@ -122,6 +219,22 @@ class RecordReader(ContainerReader):
     def spans(self, indices: np.ndarray) -> Spans:
         files = self._files.select(self.file_of(indices))
         return Spans(files, self._offsets[np.newaxis, indices], self._sizes[np.newaxis, indices])
+
+
+@contextmanager
+def in_order(
+    function: Callable[[Any], _Listing], items: Iterable[Any], is_remote: bool
+) -> Iterator[Iterator[_Listing]]:
+    """`map`, with several requests under way if they are remote. An error ends the rest."""
+    listers = ThreadPoolExecutor(_REMOTE_LISTERS)
+    try:
+        yield (listers.map if is_remote else map)(function, items)
+    finally:
+        listers.shutdown(cancel_futures=True)
+
+
+def _other_count(paths: str, files: Sized, indexes: str, index_files: Sized) -> ValueError:
+    return ValueError(f"{paths!r} has {len(files)} files, but {indexes!r} has {len(index_files)}")
 
 
 def _first_of(indexes: Sequence[str]) -> str:
@@ -159,7 +272,7 @@ class MXNetReader(RecordReader):
 
     def check(self) -> None:
         super().check()
-        if not self._shares_an_index:
+        if len(self.index_path) != 1 or not self.path:
             self.check_paths("path", "index_path")
 
     def output_count(self) -> int:
@@ -170,20 +283,20 @@ class MXNetReader(RecordReader):
         return [TensorType(dtype, PartialShape.dynamic(1), "") for dtype in dtypes]
 
     def load_index(self) -> int:
-        indexes = self.index_path
-        if self._shares_an_index:
+        paths, indexes = self.located("path", "index_path", ["*.rec"], may_share=True)
+        if len(indexes) == 1 < len(paths):
             try:
                 access.size_of(indexes[0])
             except FileNotFoundError:
                 self.warn_of_missing(indexes)
-                indexes = ()
+                indexes = []
             else:
-                self._indexes = list(indexes) * len(self.path)
-                listed, stops_early = recordio.read_index(indexes[0], self.path)
+                self._indexes = indexes * len(paths)
+                listed, stops_early = recordio.read_index(indexes[0], paths)
                 if stops_early:
                     self.warn_of_short(indexes)
-                return self.keep(self.path, listed)
-        return self.keep(self.path, self.listings(self.path, indexes, recordio.scan, _own_index))
+                return self.keep(paths, listed)
+        return self.keep(paths, self.listings(paths, indexes, recordio.scan, _own_index))
 
     def outputs(self, indices: np.ndarray, parts: Sequence[Samples]) -> list[Batch]:
         found = np.empty((recordio.SIZE + 1, len(indices)), np.int64)
@@ -193,10 +306,6 @@ class MXNetReader(RecordReader):
             raise SampleError(slot, recordio.FAULTS[faults[slot]] + self.or_stale(indices[slot]))
         labels = views_of(parts[0], label_starts, label_counts, DataType.FLOAT.numpy)
         return [Batch(views_of(parts[0], starts, sizes)), Batch(labels)]
-
-    @property
-    def _shares_an_index(self) -> bool:
-        return len(self.index_path) == 1 < len(self.path)
 
 
 def _own_index(index: str, path: str) -> tuple[Records, bool]:

@@ -10,6 +10,7 @@ from feedline._codecs.media import SAMPLE_KINDS, SampleKind
 from feedline._datasets.file_list import read_file_list
 from feedline._datasets.folders import Classes, Search, Spellings, list_classes
 from feedline._datasets.lists import BASES, folder_of
+from feedline._datasets.names import sample_files
 from feedline._datasets.paths import Paths
 from feedline._io import access
 from feedline._ir.shape import PartialShape
@@ -191,9 +192,11 @@ class FileReader(PathReader, FolderSearch):
     def _listing(self) -> tuple[Paths, np.ndarray]:
         root = self.file_root or ""
         if self.files is not None:
-            places = np.arange(len(self.files), dtype=np.int32)
-            paths = Paths.under(root, self.files).mend_backslashes()
-            return paths, places if self.labels is None else self.labels
+            files, origins = sample_files(root, self.files)
+            paths = Paths.under(root, files).mend_backslashes()
+            if self.labels is None:
+                return paths, np.arange(len(files), dtype=np.int32)
+            return paths, self.labels if origins is None else self.labels[origins]
         if self.file_list:
             root = root or folder_of(self.file_list)
             names, starts, labels, _ = read_file_list(self.file_list, root)

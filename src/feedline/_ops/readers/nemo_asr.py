@@ -11,8 +11,10 @@ import numpy as np
 from feedline._codecs.audio.recording import Recording
 from feedline._datasets.lists import spelling_of
 from feedline._datasets.manifests import Entry, read_manifest
+from feedline._datasets.names import shard_files
 from feedline._datasets.paths import Paths
 from feedline._io import access
+from feedline._io.progress import tracked
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.base import Sample
@@ -70,8 +72,8 @@ class NemoAsrReader(AudioDecoding, PathReader):
         names, texts = bytearray(), bytearray()
         name_starts, text_bounds = array("q"), array("q", [0])
         places, times = array("q"), array("d")
-        seen = 0
-        for manifest, path in enumerate(self.manifest_filepaths):
+        seen, self._manifests = 0, shard_files(self.manifest_filepaths, ["*.json", "*.jsonl"])
+        for manifest, path in enumerate(self._manifests):
             for line, entry in read_manifest(path, self.relative_to):
                 if self._keeps(entry):
                     name_starts.append(len(names))
@@ -90,24 +92,27 @@ class NemoAsrReader(AudioDecoding, PathReader):
         self._places, self._times = np.reshape(places, (-1, 2)), np.reshape(times, (-1, 2))
         return len(name_starts)
 
+    def lengths(self, name: str | None) -> np.ndarray:
+        """In seconds. A file is opened if its entry has no duration."""
+        if name not in (None, "duration"):
+            raise ValueError(f"a manifest has only the lengths 'duration', not {name!r}")
+        seconds = self._times[:, 1].copy()
+        unknown = np.flatnonzero(seconds == math.inf).tolist()
+        for index in tracked(unknown, len(unknown), "Measuring"):
+            seconds[index] = max(_seconds(self.paths.full(index), self._times[index, 0]) or 0, 0)
+        return seconds
+
     def _keeps(self, entry: Entry) -> bool:
-        seconds = entry.duration
+        seconds: float | None = entry.duration
         if seconds == math.inf and max(self.min_duration, self.max_duration) > 0:
-            try:
-                with (
-                    access.open_file(spelling_of(os.fsdecode(entry.path))) as file,
-                    Recording(file, Resources().max_values) as recording,
-                ):
-                    seconds = recording.length / recording.rate - entry.offset
-            except (ValueError, OSError) as error:
-                if isinstance(error, OSError) and not access.blames_the_file(error):
-                    raise  # or an outage would change the listing
-                return True  # so that it is named, or replaced, when its turn comes
+            seconds = _seconds(spelling_of(os.fsdecode(entry.path)), entry.offset)
+        if seconds is None:
+            return True  # so that it is named, or replaced, when its turn comes
         return not (seconds < self.min_duration > 0 or seconds > self.max_duration > 0)
 
     def place_of(self, index: int) -> str:
         manifest, line = self._places[index].tolist()
-        listing = access.shown(self.manifest_filepaths[manifest])
+        listing = access.shown(self._manifests[manifest])
         return f"{access.shown(self.paths.full(index))} (line {line} of {listing})"
 
     def identity(self) -> Iterable[bytes | np.ndarray]:
@@ -130,3 +135,14 @@ class NemoAsrReader(AudioDecoding, PathReader):
         rate, place = np.array(recording.rate, np.float32), np.array([index], np.int64)
         outputs: list[np.ndarray] = [waveform, rate, text.copy(), place]
         return list(map(Sample, itertools.compress(outputs, self._wanted)))
+
+
+def _seconds(path: str, offset: float) -> float | None:
+    """From the offset to the end. None for a file that is broken."""
+    try:
+        with access.open_file(path) as file, Recording(file, Resources().max_values) as recording:
+            return recording.length / recording.rate - offset
+    except (ValueError, OSError) as error:
+        if isinstance(error, OSError) and not access.blames_the_file(error):
+            raise  # or an outage would change the listing
+        return None

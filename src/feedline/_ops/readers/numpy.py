@@ -8,6 +8,7 @@ from feedline._codecs import npy
 from feedline._datasets.file_list import read_file_list
 from feedline._datasets.folders import list_arrays
 from feedline._datasets.lists import folder_of
+from feedline._datasets.names import sample_files
 from feedline._datasets.paths import Paths
 from feedline._io import access
 from feedline._ir.errors import Mistake
@@ -126,7 +127,7 @@ class NumpyReader(PathReader, Region, FolderSearch):
         root = self.file_root or ""
         self._name_prefix = ""
         if self.files is not None:
-            self.paths = Paths.under(root, self.files).mend_backslashes()
+            self.paths = Paths.under(root, sample_files(root, self.files)[0]).mend_backslashes()
             problem = "'files' is empty"
         elif self.file_list:
             root = root or folder_of(self.file_list)

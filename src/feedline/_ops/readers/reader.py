@@ -3,7 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable, Iterable, Sequence, Sized
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,17 @@ from feedline._ops.schema import argument
 from feedline._ops.step import Step, Work, for_each
 from feedline._storage.batch import Batch, Samples
 
+if TYPE_CHECKING:
+    from feedline._ops.readers.blocks import Window
+
 _READER_HINTS = """
     dont_use_mmap initial_fill lazy_init prefetch_queue_depth read_ahead skip_cached_images
     tensor_init_bytes
 """
 ORDER_ARGUMENTS = (
-    *("shard_id", "num_shards", "stick_to_shard", "pad_last_batch", "sampler"),
+    *("shard_id", "num_shards", "stick_to_shard", "pad_last_batch", "sampler", "batch_sampler"),
     *("random_shuffle", "shuffle_after_epoch", "shuffle_after_epoch_seed"),
+    *("shuffle_window", "shuffle_window_bytes"),
 )
 
 
@@ -42,7 +46,7 @@ class Visit(NamedTuple):
 class Indices(Batch):
     """A reader's input: the samples of one batch, by their numbers in the source."""
 
-    __slots__ = ("upcoming", "visits")
+    __slots__ = ("upcoming", "visits", "window")
     samples: np.ndarray
 
     def __init__(
@@ -50,15 +54,18 @@ class Indices(Batch):
         samples: np.ndarray,
         upcoming: Callable[[int], np.ndarray] | None = None,
         visits: Sequence[Visit] = (),
+        window: "Window | None" = None,
     ) -> None:
         self.samples, self._layout, self.sources = samples, "", None
         self.upcoming = upcoming
         """Gives up to that many samples that are likely to be read after these."""
         self.visits = visits
         """One for each sample, if the source `draws`."""
+        self.window = window
+        """Set if the order keeps to a few of the source's blocks at a time."""
 
     def like(self, samples: Any, layout: str = "", sources: Sequence[str] | None = None) -> Any:
-        return Indices(samples, self.upcoming, self.visits)
+        return Indices(samples, self.upcoming, self.visits, self.window)
 
 
 class Source:
@@ -68,8 +75,6 @@ class Source:
     """
 
     sample_count: int
-    block_size = 1
-    """How many neighbouring samples are cheap to read together."""
     draws = False
     """Whether a sample differs from one visit to the next."""
 
@@ -109,6 +114,10 @@ class Source:
         """
         raise NotImplementedError
 
+    def lengths(self, name: str | None) -> np.ndarray:
+        """Each sample's length, for batching by it. `name` is a column."""
+        raise ValueError("this reader knows no lengths, so give the batch sampler an array of them")
+
     @property
     def reads_by_sample(self) -> bool:
         return type(self).sample is not Source.sample
@@ -125,10 +134,14 @@ class Source:
         indices = chosen.samples
         spans, slots = self.spans(indices), range(len(indices))
         rows = [self.fetched(indices, spans, slot) if spans else [] for slot in slots]
-        if self.reads_by_sample:
-            batches = as_batches([self.sample_in(chosen, slot, rows[slot]) for slot in slots])
-            return self.named(indices, batches)
-        return self.batch_of(indices, [list(part) for part in zip(*rows, strict=True)])
+        return self.made_of(chosen, [list(part) for part in zip(*rows, strict=True)])
+
+    def made_of(self, chosen: Indices, parts: Sequence[Samples]) -> Sequence[Batch]:
+        if not self.reads_by_sample:
+            return self.batch_of(chosen.samples, parts)
+        slots = range(len(chosen.samples))
+        rows = [self.sample_in(chosen, slot, [part[slot] for part in parts]) for slot in slots]
+        return self.named(chosen.samples, as_batches(rows))
 
     def fetched(
         self, indices: np.ndarray, spans: Spans, slot: int, fetch: Any = fetch
@@ -174,6 +187,8 @@ class Reader(Source, Seeded):
     """The arguments that say where the data is. They may differ when a job resumes."""
     unlike_shuffle_after_epoch: ClassVar[tuple[str, ...]] = ("random_shuffle", "stick_to_shard")
     visit: Visit
+    waits = False
+    """Whether it waits for threads of its own."""
 
     shard_id: int = argument(0, "The shard that the first epoch reads.", minimum=0)
     num_shards: int = argument(1, "How many parts the dataset is split in.", minimum=1)
@@ -187,6 +202,9 @@ class Reader(Source, Seeded):
 
     sampler: Any = argument(
         None, "An iterable with a length, whose indices are an epoch. It is iterated in each."
+    )
+    batch_sampler: Any = argument(
+        None, "The same with lists of indices, each a batch, or a `feedline.BatchByLength`."
     )
     independent: bool = argument(
         False, "Never go in step with another reader, whatever seed, sampler or names they share."
@@ -203,12 +221,18 @@ class Reader(Source, Seeded):
         for name in self.unlike_shuffle_after_epoch:
             if self.shuffle_after_epoch and getattr(self, name):
                 raise ValueError(f"'shuffle_after_epoch' and {name!r} can't both be set")
-        is_listing = isinstance(self.sampler, Sized) and isinstance(self.sampler, Iterable)
-        if self.sampler is not None and not is_listing:
-            kind = type(self.sampler).__name__
-            raise ValueError(
-                f"'sampler' must be an iterable of indices with a length, not a {kind}"
-            )
+        for name, items in (("sampler", "indices"), ("batch_sampler", "lists of indices")):
+            given = getattr(self, name)
+            is_listing = isinstance(given, Sized) and isinstance(given, Iterable)
+            if not (given is None or is_listing or hasattr(given, "for_reader")):
+                kind = type(given).__name__
+                raise ValueError(
+                    f"{name!r} must be an iterable of {items} with a length, not a {kind}"
+                )
+        for name in ("sampler", "random_shuffle", "shuffle_after_epoch", "pad_last_batch"):
+            is_set = self.sampler is not None if name == "sampler" else getattr(self, name)
+            if self.batch_sampler is not None and is_set:
+                raise ValueError(f"'batch_sampler' makes the batches, so there can be no {name!r}")
 
     def open(self) -> None:
         super().open()
@@ -220,6 +244,16 @@ class Reader(Source, Seeded):
     def own_step(self) -> Step:
         self.open()
         return ReaderStep(self)
+
+    def parts(self, chosen: Indices, fetcher: Fetcher) -> Work[Sequence[Samples]]:
+        """The bytes of the batch's spans."""
+        indices, upcoming = chosen.samples, chosen.upcoming
+        if not (spans := self.spans(indices)):
+            return []
+        tick, is_remote = self.context.tick, spans.paths.has_urls
+        ahead = _forecast(self, upcoming, tick) if is_remote and upcoming else None
+        read = functools.partial(self.fetched, indices, spans)
+        return (yield from fetcher.read(spans, self.context.resources.pool, read, ahead))
 
     def for_slot(self, chosen: Indices, slot: int) -> "Reader":
         one = self.bind(self.context, {}) if self._fed or self.draws else self
@@ -254,18 +288,13 @@ class ReaderStep(Step):
         first = reader.spans(np.zeros(1, np.int64))
         # A selection answers for all the paths. A reader without spans opens its own.
         paths = first.paths if first else getattr(reader, "paths", None)
-        self.waits = isinstance(paths, Paths) and paths.has_urls
+        self.waits = reader.waits or (isinstance(paths, Paths) and paths.has_urls)
         self.replays = reader.replays and not self.waits
 
     def run(self, context: Context, operands: Sequence[Any]) -> Work[Sequence[Batch]]:
         chosen, *arguments = operands
         reader = self._reader.bind(context, dict(zip(self.node.arguments, arguments, strict=True)))
-        indices, upcoming = chosen.samples, chosen.upcoming
-        parts: Sequence[Samples] = []
-        if spans := reader.spans(indices):
-            ahead = _forecast(reader, upcoming, context.tick) if self.waits and upcoming else None
-            read = functools.partial(reader.fetched, indices, spans)
-            parts = yield from self._fetcher.read(spans, context.resources.pool, read, ahead)
+        indices, parts = chosen.samples, (yield from reader.parts(chosen, self._fetcher))
         if not self._by_sample:
             return reader.batch_of(indices, parts)
         rows: list[Any] = [None] * len(indices)
@@ -274,7 +303,7 @@ class ReaderStep(Step):
             rows[slot] = reader.sample_in(chosen, slot, [part[slot] for part in parts])
 
         reading = for_each(range(len(indices)), read_one)
-        yield from off_the_workers(reading) if self.waits and not spans else reading
+        yield from off_the_workers(reading) if self.waits and not parts else reading
         return reader.named(indices, as_batches(rows))
 
     def close(self) -> None:

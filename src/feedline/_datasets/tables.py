@@ -1,0 +1,201 @@
+"""Tables in Parquet, Arrow, CSV and JSON Lines files, or in memory, as groups of rows."""
+
+import csv
+import functools
+import importlib
+import io
+import json
+import os
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from feedline._codecs.media import medium_named
+from feedline._datasets.index_files import quoted
+from feedline._io import access, compression
+from feedline._ir.errors import import_extra
+
+ENDINGS = (
+    *("*.parquet", "*.pq", "*.arrow", "*.feather"),
+    *(
+        f"*.{kind}{end}"
+        for kind in ("csv", "tsv", "jsonl", "ndjson")
+        for end in ("", ".gz", ".zst")
+    ),
+)
+_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_LFS_POINTER = b"version https://git-lfs"
+_HEAD_BYTES = 32
+_LONGEST_ROW = 64 << 20  # in text
+_NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_MADE_UP_TITLES = re.compile(r",?0(,1(,2(,\d+)*)?)?")  # by pandas
+
+
+def arrow(module: str = "") -> Any:
+    import_extra("pyarrow", "parquet")
+    return importlib.import_module(f"pyarrow.{module}".rstrip("."))
+
+
+class Table:
+    """One in memory, which is a single group. `rows` chooses and orders them, if not all do."""
+
+    is_held = True
+
+    def __init__(self, name: str, content: Any, rows: np.ndarray | None = None) -> None:
+        self.name, self._content, self.rows = name, content, rows
+        self.schema = content.schema
+
+    def sizes(self, fields: Collection[str]) -> list[tuple[int, int]]:
+        """Of each group: its rows, and the bytes that reading these fields takes."""
+        return [(self._content.num_rows if self.rows is None else len(self.rows), 0)]
+
+    def read(self, group: int, fields: Collection[str]) -> Any:
+        return self._content
+
+
+class _Parquet(Table):
+    is_held = False
+
+    def __init__(self, path: str) -> None:
+        self.name, self._path, self._size, self.rows = path, path, access.size_of(path), None
+        self._metadata = None
+        file = self._open()
+        self._metadata, self.schema = file.metadata, file.schema_arrow
+
+    def sizes(self, fields: Collection[str]) -> list[tuple[int, int]]:
+        metadata: Any = self._metadata
+        paths = (metadata.schema.column(x).path for x in range(metadata.num_columns))
+        prefixes = tuple(f"{field}." for field in fields)
+        wanted = [number for number, x in enumerate(paths) if f"{x}.".startswith(prefixes)]
+        return [
+            (group.num_rows, sum(group.column(x).total_uncompressed_size for x in wanted))
+            for group in map(metadata.row_group, range(metadata.num_row_groups))
+        ]
+
+    def read(self, group: int, fields: Collection[str]) -> Any:
+        with _blaming(f"row group {group} is damaged"):
+            return self._open().read_row_group(group, list(fields), use_threads=False)
+
+    def _open(self) -> Any:
+        return arrow("parquet").ParquetFile(
+            _Ranges(self._path, self._size),
+            metadata=self._metadata,
+            pre_buffer=False,
+            page_checksum_verification=True,
+        )
+
+
+class _Ranges(io.RawIOBase):
+    """A file that reads just what is asked for. PyArrow asks for a whole column at once."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size, self._position = path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        content = access.read_range(self._path, self._position, self._size if size < 0 else size)
+        self._position += len(content)
+        return content
+
+
+@contextmanager
+def _blaming(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except (arrow().ArrowException, OSError, ValueError, csv.Error) as error:
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        raise ValueError(f"{problem}: {str(error).strip()}") from None
+
+
+def open_table(path: str, texts: Collection[str] = ()) -> Table:
+    """In CSV, the columns in `texts` are not taken for numbers."""
+    head, pa = access.read_range(path, 0, _HEAD_BYTES), arrow()
+    if head.startswith(_LFS_POINTER):
+        raise ValueError(f"{quoted(path)} is only a pointer to its data; run `git lfs pull`")
+    if not head:
+        raise ValueError(f"{quoted(path)} is empty")
+    if head.startswith(_PARQUET) or access.shown(path).lower().endswith((".parquet", ".pq")):
+        with _blaming(f"{quoted(path)} is cut, damaged or not Parquet"):
+            return _Parquet(path)
+    with _blaming(f"{quoted(path)} can't be read as a table"):
+        if head.startswith((_ARROW_FILE, _ARROW_STREAM)):
+            source = access.read_whole(path) if access.is_remote(path) else pa.memory_map(path)
+            opener = pa.ipc.open_file if head.startswith(_ARROW_FILE) else pa.ipc.open_stream
+            (table := opener(source).read_all()).validate(full=True)
+            return Table(path, table)
+        content: Any = access.read_whole(path)
+        if compression.compression_of(head) not in (None, "zlib"):  # a title may look like zlib
+            content = compression.decompress(content, access.shown(path))
+        return Table(path, _from_text(_as_utf8(content), texts))
+
+
+def held_table(dataset: Any) -> Table:
+    """From a Hugging Face `Dataset`, a PyArrow or pandas table, or a dictionary of columns."""
+    kinds = {kind.__name__ for kind in type(dataset).__mro__}
+    if kinds & {"DatasetDict", "IterableDatasetDict"}:
+        raise ValueError(f"'dataset' has the splits {list(dataset)}; give one of them")
+    if "IterableDataset" in kinds:
+        raise ValueError("a streamed 'dataset' has no random access; give its files as 'paths'")
+    if not hasattr(dataset, "with_format"):
+        try:
+            return Table("the dataset", arrow().table(dataset))
+        except (TypeError, ValueError, arrow().ArrowException) as error:
+            raise ValueError(f"'dataset' is no table ({error}); see `readers.python`") from None
+    if dataset.format["type"] == "custom":
+        raise ValueError("'dataset' has a transform, which only `readers.python` would apply")
+    # After `shuffle`, `select` or `filter`. The public way to these rows would copy them all.
+    rows = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
+    return Table("the dataset", dataset.data.table, rows)
+
+
+def _as_utf8(content: bytes) -> bytes:
+    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell redirects
+    try:
+        return content.decode("utf-16" if is_wide else "utf-8-sig").lstrip("\r\n").encode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
+
+
+def _from_text(content: bytes, texts: Collection[str]) -> Any:
+    start = content[:_HEAD_BYTES].lstrip()
+    if start.startswith(b"["):
+        return arrow().Table.from_struct_array(arrow().array(json.loads(content)))
+    read = functools.partial(_from_json_lines if start.startswith(b"{") else _from_csv, content)
+    table = read(texts)
+    # PyArrow makes times of what looks like them, and they would come back in another spelling.
+    times = [field.name for field in table.schema if arrow().types.is_temporal(field.type)]
+    return read([*texts, *times]) if times else table
+
+
+def _from_json_lines(content: bytes, texts: Collection[str]) -> Any:
+    pa, module = arrow(), arrow("json")
+    known = pa.schema([(name, pa.string()) for name in texts if "." not in name])
+    options = module.ReadOptions(block_size=_LONGEST_ROW)
+    return module.read_json(pa.BufferReader(content), options, module.ParseOptions(known))
+
+
+def _from_csv(content: bytes, texts: Collection[str]) -> Any:
+    pa, module = arrow(), arrow("csv")
+    header = re.match(rb"[^\r\n]*", content)[0].decode()  # type: ignore[index]
+    rows = {x: next(csv.reader([header], delimiter=x), []) for x in ",\t;"}
+    delimiter = max(rows, key=lambda each: len(rows[each]))
+    titles = [title.strip() for title in rows[delimiter]]
+    is_data = any(_NUMBER.fullmatch(x) or medium_named(x) for x in titles)
+    if is_data and not _MADE_UP_TITLES.fullmatch(",".join(titles)):
+        raise ValueError(f"its first line must name the columns, but is {header[:80]!r}")
+    return module.read_csv(
+        pa.BufferReader(content + b"\n"),
+        module.ReadOptions(block_size=_LONGEST_ROW, column_names=titles, skip_rows=1),
+        module.ParseOptions(delimiter=delimiter, newlines_in_values=True),
+        module.ConvertOptions(column_types=dict.fromkeys(texts, pa.string())),
+    )
