@@ -21,7 +21,8 @@ def count_blocks(file: BinaryIO, shown_bits: int) -> int | None:
 
     The first byte of a frame that is shown has the `shown_bits`.
     """
-    numbers, types, stamps, time, mark = [], [], [], 0, None
+    numbers, types, stamps = list[int](), list[int](), list[int]()
+    time, mark = 0, None  # the mark begins the video's blocks
     try:
         for name, head in _elements(file):
             if name in _BLOCKS:
