@@ -8,6 +8,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import random
 import re
 import statistics
 import subprocess
@@ -36,6 +37,7 @@ def _write(photographs: list[Path], root: Path, count: int) -> None:
     (root / "files" / "class").mkdir(parents=True)
     write_copies(photographs, root / "files" / "class", count)
     files = sorted((root / "files" / "class").iterdir())
+    random.Random(1).shuffle(files)  # or a row group would hold copies of one photograph
     (label := root / "label").write_bytes(b"0")
     for first in range(0, count, _SAMPLES_A_SHARD):
         own, stem = files[first : first + _SAMPLES_A_SHARD], root / f"{first:08}"

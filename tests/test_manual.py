@@ -10,15 +10,19 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pytest
 from annotated_files import write_coco, write_masked
 from audio_files import write_speech
 from loopback_ray import ray_on_loopback
+from loopback_servers import Server
 from PIL import Image
+from published_datasets import hub_on_loopback, tagged, tar_of, write_table
 from video_files import write_video
 
 from feedline import fn, pipeline_def
+from feedline._datasets.tar_samples import format_index
 from feedline._frontend.calls import call
 from feedline._ops import registry
 
@@ -51,13 +55,31 @@ def workplace(tmp_path, monkeypatch):
         registry.unregister(name)
 
 
+def servers_for(code, workplace, monkeypatch):
+    """What the example would reach, on loopback."""
+    photos = [path.read_bytes() for path in sorted(workplace.glob("photos/*/*"))]
+    if "hf://" in code:
+        rows = {"image": [{"bytes": x, "path": None} for x in photos], "label": range(len(photos))}
+        files = {"data/train-0.parquet": Path(write_table("table", rows, 4)).read_bytes()}
+        return hub_on_loopback(monkeypatch, "ethz/food101", files)
+    if "s3://" in code:
+        Path("shard").write_bytes(tar_of({n: {"jpg": photos[n], "txt": b"a"} for n in range(4)}))
+        pair = {"tar": Path("shard").read_bytes(), "tar.idx": format_index("shard")[0]}
+        files = {f"clip/shards/{n:05}.{x}": y for n in range(4) for x, y in pair.items()}
+        server = Server(tagged(files))
+        monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        monkeypatch.setitem(fsspec.config.conf, "s3", {"endpoint_url": server.url, "anon": True})
+        return server
+    return ray_on_loopback() if "import ray" in code else nullcontext()
+
+
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_runs(name, workplace):
+def test_an_example_runs(name, workplace, monkeypatch):
     if "openvino" in EXAMPLES[name] and sys.version_info < (3, 11):
         pytest.skip("OpenVINO needs Python 3.11")
     script = workplace / "example.py"
     script.write_text(EXAMPLES[name], "utf-8")
-    with ray_on_loopback() if "import ray" in EXAMPLES[name] else nullcontext():
+    with servers_for(EXAMPLES[name], workplace, monkeypatch):
         assert runpy.run_path(str(script), run_name="__main__")
 
 

@@ -59,14 +59,14 @@ def test_a_reader_reads_any_indices_and_keeps_no_position():
     reader = executor.readers["reader"].bind(Context(Tick(), executor.resources, {}), {})
     for _ in range(2):
         assert numbers(reader.read(Indices(np.array([7, 2, 7])))[1].samples) == [7, 2, 7]
-    assert (reader.sample_count, reader.block_size) == (9, 1)
+    assert reader.sample_count == 9
 
 
-def test_a_containers_block_is_a_file(tmp_path):
+def test_a_containers_block_ends_with_its_file(tmp_path):
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         for number in range(3):
             archive.add(__file__, f"{number}.txt")
     paths = [tmp_path / "a.tar"] * 2
     pipeline = pipeline_of(lambda: fn.readers.webdataset(paths=paths, ext="txt", name="reader"))
     reader = pipeline._executor().readers["reader"]
-    assert (reader.sample_count, reader.block_size) == (6, 3)
+    assert reader.blocks.starts.tolist() == [0, 3, 6]

@@ -103,7 +103,7 @@ def _is_file_list(path: str, files: Files) -> bool:
 
 
 def _table(path: str, files: Files) -> Dataset:
-    given = {"file_columns": list(files.columns), "file_root": files.root} if files.columns else {}
+    given: dict[str, Any] = {"file_columns": files.columns, "file_root": files.root}
 
     def columns() -> Any:
         return list(fn.readers.parquet(paths=[path], on_null="empty", **given).values())
