@@ -44,16 +44,23 @@ CASES = {
 }
 
 
-def measure(reading: data.Reading, source: str | None, rounds: int) -> list[str]:
-    """The round with the least CPU time. A first one may have to compile kernels."""
-    command = [sys.executable, "-m", "benchmarks.probes.startup"]
-    environment = os.environ | ({"PYTHONPATH": source} if source else {})
-    call, repository = json.dumps(reading, default=str).encode(), Path(__file__).parents[1]
-    cpu, wall, peak = min(
-        json.loads(subprocess.check_output(command, input=call, cwd=repository, env=environment))
-        for _ in range(rounds)
+def measure(reading: data.Reading, sources: list[str | None], rounds: int) -> list[str]:
+    """The sources take turns, and each keeps its cheapest round. A first may compile kernels."""
+    results = [[_build(reading, source) for source in sources] for _ in range(rounds)]
+    best = map(min, zip(*results, strict=True))
+    return [
+        x for cpu, wall, peak in best for x in (f"{cpu:.2f}", f"{wall:.2f}", f"{peak / 1e6:,.0f}")
+    ]
+
+
+def _build(reading: data.Reading, source: str | None) -> list[float]:
+    printed = subprocess.check_output(
+        [sys.executable, "-m", "benchmarks.probes.startup"],
+        input=json.dumps(reading, default=str).encode(),
+        cwd=Path(__file__).parents[1],
+        env=os.environ | ({"PYTHONPATH": source} if source else {}),
     )
-    return [f"{cpu:.2f}", f"{wall:.2f}", f"{peak / 1e6:,.0f}"]
+    return json.loads(printed)
 
 
 def main() -> None:
@@ -73,7 +80,7 @@ def main() -> None:
         for size in (smaller, smaller * _GROWTH):
             with tempfile.TemporaryDirectory() as folder:
                 reading = case.write(Path(folder), size)
-                figures = [x for each in sources for x in measure(reading, each, options.rounds)]
+                figures = measure(reading, sources, options.rounds)
             rows.append([name, f"{size:,} {case.unit}", *figures])
     columns = ["CPU s", "Wall s", "Peak MB"]
     columns += [f"{title}, beside" for title in columns if options.beside]
