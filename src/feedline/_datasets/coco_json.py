@@ -1,7 +1,7 @@
 """From a COCO file's JSON to arrays."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +52,7 @@ class _Dataset:
         _visit(document, "categories", self._add_category)
         if options.category_order == "id" and not options.avoid_class_remapping:
             places = self._labels
-            self._labels = {key: n for n, key in enumerate(sorted(places, key=_id_order), 1)}
+            self._labels = {key: n for n, key in enumerate(_in_order(places), 1)}
             self.renumbered = {x: (places[x], n) for x, n in self._labels.items() if places[x] != n}
         self.objects = Objects(self._images, self._labels, options)
         self._add_objects(listed(document, "annotations"))
@@ -60,7 +60,7 @@ class _Dataset:
             raise ValueError(f"{problem}. To read it even so, set allow_no_objects=True")
 
     def chosen(self, names: Sequence[str] | None) -> list[Image]:
-        images = sorted(self._images.values(), key=lambda each: _id_order(each.id))
+        images = [self._images[key] for key in _in_order(self._images)]
         if names is not None:
             by_name = {image.name: image for image in reversed(images)}
             if unknown := [name for name in names if name not in by_name]:
@@ -153,8 +153,8 @@ def _add_each(entries: list[Any], name: str, first: int, add: Callable[[Any], No
             raise ValueError(f"in {name}[{position}], {error}") from None
 
 
-def _id_order(key: Id) -> tuple[bool, Id]:
-    return type(key) is str, key
+def _in_order(keys: Collection[Id]) -> list[Id]:
+    return [*sorted(x for x in keys if type(x) is int), *sorted(x for x in keys if type(x) is str)]
 
 
 def _bare(key: Id) -> str:

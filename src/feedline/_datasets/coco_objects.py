@@ -3,10 +3,12 @@
 msgspec decodes an entry of the usual form. The fields of any other are read by `coco_fields`.
 """
 
+import contextlib
 import functools
 import itertools
 import operator
 import struct
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, NamedTuple
@@ -21,9 +23,10 @@ from feedline._datasets.coco_fields import Id, fits
 
 _LARGEST = float(np.finfo(np.float32).max)
 _Number = Annotated[float, msgspec.Meta(ge=-_LARGEST, le=_LARGEST)]
-_Polygon = Annotated[list[_Number], msgspec.Meta(min_length=4)]  # a pair may be a single vertex
+_Polygon = Annotated[list[float], msgspec.Meta(min_length=4)]  # a pair may be a single vertex
 _NO_RUNS = np.zeros(0, np.uint32)
 _OWNERS_AT_ONCE = 4096
+_SMALL_IDS, _UNKNOWN = 1 << 22, -1
 
 
 class Image(NamedTuple):
@@ -57,6 +60,7 @@ class Objects:
     def __init__(self, images: dict[Id, Image], labels: dict[Id, int], options: Options) -> None:
         self._images, self._labels, self._options = list(images.values()), labels, options
         self._numbers = {key: image.number for key, image in images.items()}
+        self._by_id = _lookup_table(self._numbers)
         self._form = _usual_form(options)
         self._decode: Callable[[Any], Any] = msgspec.json.Decoder(self._form).decode
         self._columns: dict[str, bytearray] = defaultdict(bytearray)  # which grow without a copy
@@ -68,7 +72,7 @@ class Objects:
 
     def add(self, entries: list[Any]) -> None:
         """A field is looked at only in the entries that no earlier step has dropped."""
-        entries, owners = self._with_images(list(map(self._decoded, entries)))
+        entries, owners = self._with_images(self._all_decoded(entries))
         if not self._options.include_iscrowd:
             is_single = ~np.array(self._field(entries, "iscrowd", fields.flag), bool)
             self.crowds += len(entries) - int(is_single.sum())
@@ -84,7 +88,7 @@ class Objects:
     def counts(self) -> np.ndarray:
         """For each image, by its number."""
         return np.bincount(
-            np.frombuffer(self._columns["owners"], np.int64), minlength=len(self._images)
+            np.frombuffer(self._columns["owners"], np.int32), minlength=len(self._images)
         )
 
     def of(self, images: list[Image]) -> Annotations:
@@ -115,6 +119,12 @@ class Objects:
 
     # Reading entries
 
+    def _all_decoded(self, entries: list[Any]) -> list[Any]:
+        if set(map(type, entries)) == {msgspec.Raw}:
+            with contextlib.suppress(msgspec.DecodeError):
+                return list(map(self._decode, entries))
+        return list(map(self._decoded, entries))
+
     def _decoded(self, entry: Any) -> Any:
         try:
             return self._decode(entry) if type(entry) is msgspec.Raw else entry
@@ -131,7 +141,12 @@ class Objects:
     def _with_images(self, entries: list[Any]) -> tuple[list[Any], np.ndarray]:
         """The entries whose image is listed, and the numbers of those images."""
         keys = self._field(entries, "image_id", fields.identifier)
-        owners = np.fromiter(map(self._numbers.get, keys, itertools.repeat(-1)), np.int64)
+        try:
+            owners = self._by_id.take(np.frombuffer(array("I", keys), np.uintc), mode="clip")
+        except (TypeError, OverflowError):  # an id is text, negative or huge
+            owners = np.full(len(keys), _UNKNOWN, np.int32)
+        for row in np.flatnonzero(owners == _UNKNOWN).tolist():
+            owners[row] = self._numbers.get(keys[row], _UNKNOWN)
         self.strays += _kept(keys, owners < 0)
         return _kept(entries, owners >= 0), owners[owners >= 0]
 
@@ -175,10 +190,12 @@ class Objects:
                 run_counts[row] = len(runs[-1])
             masks[row] = ()
         polygons = _joined(masks)
+        if not np.isfinite(vertices := _table(polygons, 2)).all():
+            raise ValueError("the vertices must be finite")
         self.has_polygons |= bool(polygons)
         self._append(runs=np.concatenate(runs), run_counts=run_counts)
         self._append(polygon_counts=_lengths(masks), vertex_counts=_lengths(polygons, 2))
-        self._append(vertices=_table(polygons, 2))
+        self._append(vertices=vertices)
 
     def _add_keypoints(self, entries: list[Any]) -> None:
         points: list[Any] = [()] * len(entries)
@@ -221,6 +238,14 @@ class Objects:
         is_given = np.arange(most) < counts[:, np.newaxis]
         np.place(table, is_given.repeat(3), keypoints)
         return table
+
+
+def _lookup_table(numbers: dict[Id, int]) -> np.ndarray:
+    """For small ids, as a large dictionary misses the processor's cache. The last is no id's."""
+    small = [key for key in numbers if type(key) is int and 0 <= key < _SMALL_IDS]
+    table = np.full(max(small, default=0) + 2, _UNKNOWN, np.int32)
+    table[small] = [numbers[key] for key in small]
+    return table
 
 
 def _read_box(entry: Any, name: str) -> list[float]:
