@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import functools
+import io
 import ipaddress
 import logging
 import os
@@ -19,8 +20,10 @@ from feedline._ir.errors import import_extra, without_credentials
 _Client = TypeVar("_Client")
 
 SILENCE = 15.0  # seconds
+READ_BUFFER = 1 << 20  # with aiohttp's own, the connection pauses after every chunk
 _PARTIAL = 206
 _MOST_SKIPPED = 64 << 20  # bytes that are read and dropped, where a server ignores ranges
+_MOST_RESERVED = 64 << 20  # for an answer, before its bytes have come
 _CONTENT_RANGE = re.compile(r"bytes (\d+)-(\d+)/(\d+|\*)")
 _KEPT_ESCAPES = re.compile("%(?=23|25|3F)", re.IGNORECASE)  # a bare #, % or ? changes a URL
 _URL_PARTS = re.compile(r"(\w+://[^/?#]*)([^?#]*)([^#]*)")
@@ -166,7 +169,8 @@ def _in_networks(host: str, proxies: dict[str, str]) -> bool:
 
 def _file_system(configured: dict[str, Any], silence: float) -> Any:
     """fsspec's, for the user's headers and session, and for reading index pages."""
-    client = {"requote_redirect_url": False} | configured.get("client_kwargs", {})
+    client = {"requote_redirect_url": False, "read_bufsize": READ_BUFFER}
+    client |= configured.get("client_kwargs", {})
     client["middlewares"] = (*client.get("middlewares", ()), prepare_hop)
     limits = import_extra("aiohttp", "remote").ClientTimeout
     client.setdefault("timeout", limits(sock_connect=silence, sock_read=silence))
@@ -220,8 +224,10 @@ async def _cut_from_whole(response: Any, wanted: range) -> bytes:
 
 async def _cut(response: Any, wanted: range) -> bytes:
     """Those bytes of the body. What follows them is not waited for."""
-    pieces, position = [], 0
+    content, position = io.BytesIO(bytes(min(len(wanted), _MOST_RESERVED))), 0
     while position < wanted.stop and (chunk := await response.content.readany()):
-        pieces.append(chunk[max(wanted.start - position, 0) : wanted.stop - position])
+        # At once, while the chunk is in the CPU's cache. Its memory then serves the next one.
+        content.write(memoryview(chunk)[max(wanted.start - position, 0) : wanted.stop - position])
         position += len(chunk)
-    return b"".join(pieces)
+    content.truncate()
+    return content.getvalue()

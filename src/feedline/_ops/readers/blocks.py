@@ -33,7 +33,7 @@ _USUAL_SAMPLES = 10_000
 _SEVERAL_BLOCKS = 16
 _WINDOWS_HELD = 2  # the one that is being read, and the next
 _BATCHES_KEPT = 4  # iterations in flight come in any order, so a block stays that long after use
-_LOOKS_A_WINDOW = 16
+_LOOKS_A_WINDOW = 6
 _REMOTE_LOADERS = 16
 _PATIENCE_AT_EXIT = 2.0  # seconds
 
@@ -232,8 +232,7 @@ class _Held:
                 reach = int(self._blocks.starts[-1] / max(shares.sum(), 1))
                 if chosen.window and chosen.upcoming:
                     ahead = self._blocks.of(chosen.upcoming(max(reach, len(numbers))))
-                    firsts = np.unique(ahead, return_index=True)[1]
-                    self._coming = dict.fromkeys(ahead[np.sort(firsts)].tolist())
+                    self._coming = dict.fromkeys(ahead.tolist())
                 self._until_next_look = reach / _LOOKS_A_WINDOW
                 self._turn_over(shares, chosen.window is not None, load)
         return answers

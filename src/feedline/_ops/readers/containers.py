@@ -16,6 +16,7 @@ from feedline._datasets.paths import Paths
 from feedline._io import access, compression
 from feedline._io.progress import tracked
 from feedline._ir.errors import SampleError
+from feedline._ir.graph import Node
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.readers.blocks import Block, BlockReader, Blocks, gathered
@@ -37,14 +38,13 @@ _REMOTE_LISTERS = 16
 class SpanReader(BlockReader):
     """Samples that are spans of a few large files. A block is a run of them, in large reads."""
 
-    compressed: set[str]
-    """Each of these files is one block, and its spans count in the decompressed bytes."""
     _files: Paths
     _firsts: np.ndarray
 
-    def open(self) -> None:
-        self.compressed = set()
-        super().open()
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        self.compressed = set[str]()
+        """Each of these files is one block, and its spans count in the decompressed bytes."""
 
     def note_files(self, paths: Sequence[str], counts: Sequence[int]) -> int:
         """Note how many samples each file has, and return the total."""
