@@ -15,8 +15,12 @@ import numpy as np
 
 from feedline._codecs.media import medium_named
 from feedline._datasets.index_files import quoted
+from feedline._datasets.parquet_pages import Declined, Place, byte_strings
 from feedline._io import access, compression
 from feedline._ir.errors import import_extra
+from feedline._native.deferred import deferred
+
+imagecodecs = deferred("imagecodecs")
 
 ENDINGS = (
     *("*.parquet", "*.pq", "*.arrow", "*.feather"),
@@ -29,6 +33,8 @@ ENDINGS = (
 _PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 32
+_CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
+_LARGE_VALUE = 8 << 10  # bytes; below this, Python for each value costs more than two copies
 _LONGEST_ROW = 64 << 20  # in text
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _MADE_UP_TITLES = re.compile(r",?0(,1(,2(,\d+)*)?)?")  # by pandas
@@ -55,6 +61,10 @@ class Table:
     def read(self, group: int, fields: Collection[str]) -> Any:
         return self._content
 
+    def large_bytes(self, group: int, name: str) -> tuple[list[Place], list[Any]]:
+        """A quicker way to a column of files: their places, and what keeps that memory."""
+        raise Declined
+
 
 class _Parquet(Table):
     is_held = False
@@ -64,12 +74,12 @@ class _Parquet(Table):
         self._metadata = None
         file = self._open()
         self._metadata, self.schema = file.metadata, file.schema_arrow
+        self._leaves = {file.schema.column(x).path: x for x in range(len(file.schema))}
 
     def sizes(self, fields: Collection[str]) -> list[tuple[int, int]]:
         metadata: Any = self._metadata
-        paths = (metadata.schema.column(x).path for x in range(metadata.num_columns))
         prefixes = tuple(f"{field}." for field in fields)
-        wanted = [number for number, x in enumerate(paths) if f"{x}.".startswith(prefixes)]
+        wanted = [number for x, number in self._leaves.items() if f"{x}.".startswith(prefixes)]
         return [
             (group.num_rows, sum(group.column(x).total_uncompressed_size for x in wanted))
             for group in map(metadata.row_group, range(metadata.num_row_groups))
@@ -78,6 +88,30 @@ class _Parquet(Table):
     def read(self, group: int, fields: Collection[str]) -> Any:
         with _blaming(f"row group {group} is damaged"):
             return self._open().read_row_group(group, list(fields), use_threads=False)
+
+    def large_bytes(self, group: int, name: str) -> tuple[list[Place], list[Any]]:
+        metadata: Any = self._metadata
+        number = self._leaves.get(name, self._leaves.get(f"{name}.bytes"))
+        if number is None:
+            raise Declined
+        rows, leaf = metadata.row_group(group), metadata.schema.column(number)
+        chunk = rows.column(number)
+        most, codec = chunk.total_uncompressed_size, chunk.compression
+        is_usual = leaf.physical_type == "BYTE_ARRAY" and not leaf.max_repetition_level
+        if not (is_usual and codec in _CODECS and most >= rows.num_rows * _LARGE_VALUE):
+            raise Declined
+
+        def decompress(stored: Any, size: int) -> Any:
+            if not 0 <= size <= most:
+                raise Declined
+            if codec == "UNCOMPRESSED":
+                return stored
+            # Not PyArrow's, whose allocator keeps as much memory again.
+            return getattr(imagecodecs, f"{codec.lower()}_decode")(stored, out=np.empty(size, "u1"))
+
+        start = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
+        content = access.read_range(self._path, start, chunk.total_compressed_size)
+        return byte_strings(content, rows.num_rows, leaf.max_definition_level, decompress)
 
     def _open(self) -> Any:
         return arrow("parquet").ParquetFile(

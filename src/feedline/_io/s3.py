@@ -145,7 +145,10 @@ class _Bucket:
             sock_read=self._config.get("read_timeout", web.SILENCE),
         )
         self._session = aiohttp.ClientSession(
-            timeout=limits, auto_decompress=False, read_bufsize=web.READ_BUFFER, middlewares=(web.prepare_hop,)
+            timeout=limits,
+            auto_decompress=False,
+            read_bufsize=web.READ_BUFFER,
+            middlewares=(web.prepare_hop,),
         )
 
     def move_to(self, region: str) -> None:

@@ -1,8 +1,10 @@
 import gzip
 import json
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from published_datasets import write_table
 from small_pipelines import epoch, joined, pipeline_of
@@ -235,3 +237,36 @@ def test_blended_dicts_are_paired_by_name():
     assert {x: set(y.as_array().tolist()) for x, y in batch.items()} == {"a": {1}, "b": {2}}
     with pytest.raises(PipelineError, match="pair them"):
         define({"b": [2], "c": [1]})
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_large_values_are_found_in_their_pages_as_pyarrow_finds_them(tmp_path, monkeypatch, seed):
+    random = np.random.default_rng(seed)
+    files = [random.bytes(size) for size in [0, *random.integers(20_000, 40_000, 30)]]
+    files = [files[n] for n in random.integers(0, len(files), 40)]
+    column = [{"bytes": x, "path": "a"} for x in files] if seed % 2 else files
+    table = pa.table({"data": column})
+    if seed % 4 == 0:
+        table = table.cast(pa.schema([pa.field("data", pa.binary(), nullable=False)]))
+    options = {
+        "compression": ["snappy", "zstd", "none"][seed % 3],
+        "data_page_version": random.choice(["1.0", "2.0"]),
+        "use_dictionary": bool(random.integers(2)),
+        "dictionary_pagesize_limit": int(random.choice([100_000, 1 << 24])),
+        "write_page_checksum": bool(random.integers(2)),
+    }
+    pq.write_table(table, tmp_path / "t", 20, write_batch_size=3, data_page_size=1, **options)
+    monkeypatch.setattr(pq.ParquetFile, "read_row_group", None)
+    assert read(40, paths=tmp_path / "t") == {"data": list(map(list, files))}
+
+
+def test_large_values_that_are_missing_or_damaged_are_left_to_pyarrow(tmp_path):
+    files = [np.random.default_rng(n).bytes(30_000) for n in range(3)]
+    path = write_table(tmp_path / "t", {"data": [*files, None]})
+    assert read(4, paths=path, on_null="empty") == {"data": [*map(list, files), []]}
+    pq.write_table(pa.table({"data": files}), path, write_page_checksum=True)
+    sound = (tmp_path / "t").read_bytes()
+    for place in [*range(4, 30), 50_000]:
+        (tmp_path / "t").write_bytes(sound[:place] + bytes([sound[place] ^ 5]) + sound[place + 1 :])
+        with suppress(PipelineError):
+            assert read(3, paths=path) == {"data": list(map(list, files))}

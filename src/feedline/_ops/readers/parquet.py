@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from feedline._datasets import columns, tables
 from feedline._datasets.columns import ADDRESS, NAMED_TYPES, NULL, PATH, RAGGED, SHAPE, STATE
 from feedline._datasets.lists import folder_of, joined, spelling_of, stands_alone
 from feedline._datasets.names import shard_files
+from feedline._datasets.parquet_pages import Declined
 from feedline._datasets.paths import Paths
 from feedline._datasets.tables import Table
 from feedline._io import access
@@ -195,19 +196,27 @@ class ParquetReader(BlockReader):
         if held := self._held_blocks.get(int(self._table_of[number])):
             return held
         table = self._tables[self._table_of[number]]
-        block = self._block(table, table.read(int(self._group_of[number]), self._fields(table)))
+        group, found = int(self._group_of[number]), {}
+        for name, wanted in zip(self.columns, self._outputs, strict=True):
+            if wanted == NAMED_TYPES["bytes"] and name not in self.file_columns:
+                with suppress(Declined):
+                    places, memory = table.large_bytes(group, name)
+                    found[name] = [(np.pad(places, [(0, 0), (ADDRESS, 0)]), memory)]
+        fields = {columns.field_of(table.schema, x) for x in self.columns if x not in found}
+        block = self._block(table, table.read(group, fields) if fields else None, found)
         if len(block.table) != self.blocks.counts[number]:
             raise ValueError("its row group has another number of rows than the file says")
         return block
 
-    def _block(self, table: Table, content: Any) -> Block:
+    def _block(self, table: Table, content: Any, located: Mapping[str, Any] = {}) -> Block:
         parts, memory = [], []
         for name, wanted in zip(self.columns, self._outputs, strict=True):
-            chunks = columns.chunks_of(content, name)
+            chunks = [] if name in located else columns.chunks_of(content, name)
             try:
                 found = [columns.located(x, wanted, name in self.file_columns) for x in chunks]
             except (ValueError, tables.arrow().ArrowException) as error:
                 raise ValueError(f"the column {name!r} can't be read: {error}") from None
+            found = located.get(name, found)
             parts.append(np.concatenate([rows for rows, _ in found]))
             memory.append([kept for _, kept in found])
         rows = np.concatenate(parts, 1)
