@@ -17,7 +17,7 @@ import numpy as np
 from feedline._io import access
 from feedline._ir.errors import SampleError
 from feedline._native.deferred import deferred
-from feedline._native.jit import Bytes, Int64s, kernel
+from feedline._native.jit import Bytes, Int64s, inlined, kernel
 from feedline._native.memory import ALIGNMENT, array_at, copy_bytes
 from feedline._ops.readers.fetching import Fetcher
 from feedline._ops.readers.reader import Indices, Reader
@@ -36,6 +36,7 @@ _BATCHES_KEPT = 4  # iterations in flight come in any order, so a block stays th
 _LOOKS_A_WINDOW = 6
 _REMOTE_LOADERS = 16
 _PATIENCE_AT_EXIT = 2.0  # seconds
+_BRIEF_COPY = 1 << 18  # bytes, which take less than getting the GIL back does
 
 _running = weakref.WeakSet[threading.Thread]()
 
@@ -174,14 +175,16 @@ class BlockReader(Windowed):
         self._held.loaders.most = _REMOTE_LOADERS if self.is_remote else threads
         numbers = self.blocks.of(indices)
         answers = self._held.request(numbers.tolist(), chosen, self.load_block)
-        if not all(map(Future.done, answers.values())):
-            yield Section(functools.partial(_await, answers.values()), 1, Need.WAITING)
+        if pending := [x for x in answers.values() if isinstance(x, Future)]:
+            yield Section(functools.partial(_await, pending), 1, Need.WAITING)
         tables = {}
         for number, answer in answers.items():
-            if isinstance(error := answer.exception(), ValueError | OSError):
+            try:
+                tables[number] = (answer.result() if isinstance(answer, Future) else answer).table
+            except (ValueError, OSError) as error:
                 slot = int(np.argmax(numbers == number))
-                raise unreadable(slot, self.place_of(int(indices[slot])), error)
-            tables[number] = answer.result().table
+                error = error.with_traceback(None)  # or it, its future and this frame are a cycle
+                raise unreadable(slot, self.place_of(int(indices[slot])), error) from None
         places = (indices - self.blocks.starts[numbers]).tolist()
         owners: Any = map(tables.__getitem__, numbers.tolist())
         rows = np.array(list(map(operator.getitem, owners, places)))
@@ -205,7 +208,7 @@ class _Held:
     def __init__(self, blocks: Blocks, byte_limit: int) -> None:
         self._blocks, self._lock, self.loaders = blocks, threading.Lock(), _Loaders()
         self._at_random = Window(1 << 62, byte_limit, 1)
-        self._answers: dict[int, Future[Block]] = {}
+        self._answers: dict[int, Block | Future[Block]] = {}
         self._last_use: dict[int, int] = {}
         self._served = Counter[int]()
         self._coming: dict[int, None] = {}
@@ -213,7 +216,7 @@ class _Held:
 
     def request(
         self, numbers: list[int], chosen: Indices, load: Callable[[int], Block]
-    ) -> dict[int, Future[Block]]:
+    ) -> dict[int, Block | Future[Block]]:
         """Each of these blocks. Those that come next are loaded too, as far as there is room."""
         window = chosen.window or self._at_random
         shares = self._blocks.shares(window)
@@ -223,8 +226,11 @@ class _Held:
             wanted = dict.fromkeys(numbers, self._batches)
             self._last_use |= wanted
             answers = {x: self._answers.pop(x) for x in wanted if x in self._answers}
-            failed = {x for x, y in answers.items() if y.done() and y.exception()}
-            absent = [x for x in wanted if x not in answers or x in failed]
+            for number, answer in list(answers.items()):
+                if isinstance(answer, Future) and answer.done():
+                    del answers[number]  # one that failed is tried again
+                    answers |= {} if answer.exception() else {number: answer.result()}
+            absent = [x for x in wanted if x not in answers]
             answers |= {x: self.loaders.submit(load, x, is_urgent=True) for x in absent}
             self._answers |= answers
             self._until_next_look -= len(numbers)
@@ -305,10 +311,20 @@ def _await_loaders() -> None:
             thread.join(max(deadline - time.monotonic(), 0))
 
 
-@kernel(nogil=True)
-def _copy_pieces(addresses: Int64s, sizes: Int64s, offsets: Int64s, out: Bytes) -> None:
+@inlined
+def _copy(addresses: Int64s, sizes: Int64s, offsets: Int64s, out: Bytes) -> None:
     for piece in range(len(addresses)):
         copy_bytes(out[offsets[piece] :], array_at(addresses[piece], sizes[piece], np.uint8))
+
+
+@kernel()
+def _copy_pieces(addresses: Int64s, sizes: Int64s, offsets: Int64s, out: Bytes) -> None:
+    _copy(addresses, sizes, offsets, out)
+
+
+@kernel(nogil=True)
+def _copy_without_the_gil(addresses: Int64s, sizes: Int64s, offsets: Int64s, out: Bytes) -> None:
+    _copy(addresses, sizes, offsets, out)
 
 
 def gathered(
@@ -321,7 +337,8 @@ def gathered(
     steps = sizes if is_dense else -(-sizes // ALIGNMENT) * ALIGNMENT
     ends = steps.cumsum()
     buffer = pool.empty((int(ends[-1]),), BYTE)
-    _copy_pieces(np.ascontiguousarray(addresses), sizes, ends - steps, buffer)
+    copy = _copy_pieces if len(buffer) < _BRIEF_COPY else _copy_without_the_gil
+    copy(np.ascontiguousarray(addresses), sizes, ends - steps, buffer)
     if is_dense:
         return buffer.view(dtype).reshape(len(shapes), *shapes[0])
     return Packed(buffer, ends - steps, shapes, dtype)

@@ -29,7 +29,7 @@ from feedline._storage.batch import BYTE, Batch, Packed, Samples, addresses_of, 
 
 _Listing = TypeVar("_Listing")
 # A checkpoint's order depends on these two.
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 8 << 20
 _LONGEST_GAP = 1 << 20
 _INDEX_ENDINGS = ("*.idx", "*.index")
 _REMOTE_LISTERS = 16
