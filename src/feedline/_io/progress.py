@@ -1,13 +1,46 @@
-"""A progress bar for scans that take long. It shows only on a terminal."""
+"""Scans that may take long: a progress bar on a terminal, and threads if they mostly wait."""
 
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 PATIENCE = 1.0  # seconds before a bar appears
+_FILES_AT_ONCE = 16
+_SHORT_WAIT = 0.02  # seconds in all
+
+
+def scanned(
+    scan: Callable[[_Item], _Result], files: Sequence[_Item], description: str
+) -> Iterator[_Result]:
+    """`map`, with a bar. Once a disk or a server is seen to be slow, several are scanned at once.
+
+    On a quick disk, threads would only contend for the GIL.
+    """
+
+    def results() -> Iterator[_Result]:
+        done, waited, worked = 0, 0.0, 0.0
+        while done < len(files) and waited < max(worked, _SHORT_WAIT):
+            began, used = time.perf_counter(), time.thread_time()
+            result = scan(files[done])
+            used = time.thread_time() - used
+            done, waited, worked = (
+                done + 1,
+                waited + time.perf_counter() - began - used,
+                worked + used,
+            )
+            yield result
+        threads = ThreadPoolExecutor(_FILES_AT_ONCE)
+        try:
+            yield from threads.map(scan, files[done:])
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    return tracked(results(), len(files), description)
 
 
 def tracked(items: Iterable[_Item], total: int | None, description: str) -> Iterator[_Item]:

@@ -3,8 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -14,7 +12,7 @@ from feedline._datasets.index_files import Records, quoted
 from feedline._datasets.names import may_be_several, shard_files
 from feedline._datasets.paths import Paths
 from feedline._io import access, compression
-from feedline._io.progress import tracked
+from feedline._io.progress import scanned
 from feedline._ir.errors import SampleError
 from feedline._ir.graph import Node
 from feedline._ir.shape import PartialShape
@@ -32,7 +30,6 @@ _Listing = TypeVar("_Listing")
 _BLOCK_BYTES = 8 << 20
 _LONGEST_GAP = 1 << 20
 _INDEX_ENDINGS = ("*.idx", "*.index")
-_REMOTE_LISTERS = 16
 
 
 class SpanReader(BlockReader):
@@ -160,9 +157,7 @@ class ContainerReader(SpanReader):
                     used[number] = ""
             return scan(paths[number])
 
-        is_remote = any(map(access.is_remote, paths))
-        with in_order(listing, range(len(paths)), is_remote) as listed:
-            yield from tracked(listed, len(paths), "Listing")
+        yield from scanned(listing, range(len(paths)), "Listing")
         if missing := [index for index, found in zip(indexes, used, strict=False) if not found]:
             self.warn_of_missing(missing)
         if short := list(itertools.compress(used, stops_early)):
@@ -219,18 +214,6 @@ class RecordReader(ContainerReader):
     def spans(self, indices: np.ndarray) -> Spans:
         files = self._files.select(self.file_of(indices))
         return Spans(files, self._offsets[np.newaxis, indices], self._sizes[np.newaxis, indices])
-
-
-@contextmanager
-def in_order(
-    function: Callable[[Any], _Listing], items: Iterable[Any], is_remote: bool
-) -> Iterator[Iterator[_Listing]]:
-    """`map`, with several requests under way if they are remote. An error ends the rest."""
-    listers = ThreadPoolExecutor(_REMOTE_LISTERS)
-    try:
-        yield (listers.map if is_remote else map)(function, items)
-    finally:
-        listers.shutdown(cancel_futures=True)
 
 
 def _other_count(paths: str, files: Sized, indexes: str, index_files: Sized) -> ValueError:

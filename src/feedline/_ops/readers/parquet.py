@@ -18,12 +18,11 @@ from feedline._datasets.parquet_pages import Declined
 from feedline._datasets.paths import Paths
 from feedline._datasets.tables import Table
 from feedline._io import access
-from feedline._io.progress import tracked
+from feedline._io.progress import scanned
 from feedline._ir.errors import SampleError, suggest
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.readers.blocks import Block, BlockReader, Blocks, gathered
-from feedline._ops.readers.containers import in_order
 from feedline._ops.readers.fetching import Fetcher
 from feedline._ops.readers.spans import Spans, unreadable
 from feedline._ops.registry import register
@@ -130,8 +129,8 @@ class ParquetReader(BlockReader):
 
     def load_index(self) -> int:
         self.keep_shards(files := shard_files(self.paths, tables.ENDINGS))
-        with in_order(self._open, files or [None], self.is_remote) as opened:
-            self._tables = list(tracked(opened, len(files), "Listing"))
+        sources: Sequence[str | None] = files or [None]
+        self._tables = list(scanned(self._open, sources, "Listing"))
         self._files, self._outputs = Paths.under("", files), self.infer()
         groups, self._held_blocks = [], dict[int, Block]()
         for number, table in enumerate(self._tables):

@@ -2,16 +2,13 @@
 
 import threading
 from collections.abc import Container
-from concurrent.futures import ThreadPoolExecutor
 
 from feedline._codecs.video.counting import count_frames
 from feedline._codecs.video.index import FrameIndex, read_index
 from feedline._datasets.paths import Paths
 from feedline._io import access
-from feedline._io.progress import tracked
+from feedline._io.progress import scanned
 from feedline._ops.readers.spans import unreadable
-
-_FILES_AT_ONCE = 8
 
 
 class Catalogue:
@@ -21,12 +18,8 @@ class Catalogue:
         self._locks: dict[int, threading.Lock] = {}
         self.faults: dict[int, str] = {}
         """Why a file has no frames."""
-        pool = ThreadPoolExecutor(_FILES_AT_ONCE)
-        try:
-            counts = pool.map(lambda x: self._count(x, x in indexed_at_once), range(count))
-            self.frame_counts = list(tracked(counts, count, "Counting frames"))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        counts = scanned(lambda x: self._count(x, x in indexed_at_once), range(count), "Counting")
+        self.frame_counts = list(counts)
 
     def index(self, file: int) -> FrameIndex:
         if file in self.faults:
