@@ -169,7 +169,7 @@ def _in_networks(host: str, proxies: dict[str, str]) -> bool:
 
 def _file_system(configured: dict[str, Any], silence: float) -> Any:
     """fsspec's, for the user's headers and session, and for reading index pages."""
-    client = {"requote_redirect_url": False, "read_bufsize": READ_BUFFER}
+    client: dict[str, Any] = {"requote_redirect_url": False, "read_bufsize": READ_BUFFER}
     client |= configured.get("client_kwargs", {})
     client["middlewares"] = (*client.get("middlewares", ()), prepare_hop)
     limits = import_extra("aiohttp", "remote").ClientTimeout

@@ -10,7 +10,7 @@ from loopback_servers import Server, serving
 from published_datasets import tagged, tar_of, write_table
 from small_pipelines import epoch, joined, pipeline_of
 
-from feedline import PipelineError, fn
+from feedline import BatchByLength, PipelineError, fn
 from feedline._datasets.tar_samples import format_index
 from feedline._ir import serialization
 from feedline._ops.readers import containers
@@ -232,3 +232,17 @@ def test_a_file_of_unknown_version_is_not_kept(shards, tmp_path):
     with Server(serving(shards)) as server, pytest.warns(match="neither an ETag"):
         epoch(loader(from_tars(server.url, tmp_path, shard_cache_dir=tmp_path / "kept")))
     assert kept_bytes(tmp_path / "kept") == 0
+
+
+def test_the_orders_that_checkpoints_fix_stay_as_they_are(small_table):
+    def blend():
+        parts = [fn.readers.parquet(paths=small_table), fn.readers.parquet(dataset={"n": [-1]})]
+        return fn.readers.blend(*parts, weights=[3, 1], shuffle_window=200)["n"]
+
+    by_length = {"random_shuffle": False, "batch_sampler": BatchByLength(12_000, "n")}
+    reads = rows(small_table, 1, 2, shuffle_window=200), blend, rows(small_table, **by_length)
+    assert [next(loader(read, 4))[0]["n"].tolist() for read in reads] == [
+        [2328, 1115, 1255, 2377],
+        [-1, 2800, 897, 1711],
+        [900, 861, 885, 865],
+    ]
