@@ -12,7 +12,9 @@ from feedline import fn, pipeline_def, types
 from feedline._ir.errors import PipelineError
 from feedline.plugin.base_iterator import LastBatchPolicy
 from feedline.plugin.jax import DALIGenericIterator, data_iterator
+from feedline.plugin.jax.clu import DALIGenericPeekableIterator, peekable_data_iterator
 from feedline.plugin.jax.fn import jax_function
+from feedline.plugin.jax.integration import _to_jax_array
 
 DEVICES = jax.devices()
 GRID = Mesh(np.array(DEVICES[::-1]).reshape(2, 2), ("a", "b"))
@@ -197,3 +199,46 @@ def test_a_dictionary_with_bfloat16_text_and_ragged_values():
     stacked = next(data_iterator(described, devices=DEVICES[:2])(batch_size=4))
     assert stacked["text"] == [["0", "1"], ["4", "5"]]
     assert stacked["range"][1][0].devices() == {DEVICES[1]}
+
+
+def test_a_peek_moves_nothing():
+    def made(decorator):
+        return decorator(noisy, **NAMES)(0, 1, batch_size=8, seed=1)
+
+    plain, peekable = made(data_iterator), made(peekable_data_iterator)
+    assert peekable.element_spec["noise"].shape == (8, 4)
+    for _ in range(2):
+        peekable.reset()
+        for expected in plain:
+            before = peekable.checkpoints()
+            seen = peekable.peek_async().result()["noise"]
+            assert peekable.checkpoints() == before
+            assert seen is peekable.peek()["noise"] is next(peekable)["noise"]
+            assert np.array_equal(seen, expected["noise"])
+        with pytest.raises(StopIteration):
+            peekable.peek()
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [{"devices": DEVICES[:2]}, {"sharding": on_grid("a")}, {"sharding": on_grid("a", "b")}],
+)
+def test_the_peekable_iterator_marks_filling(placement):
+    iterator = peekable_data_iterator(noisy, **NAMES, **placement)(batch_size=10)
+    for _ in range(2):
+        kept = [np.array(x["number"])[np.array(iterator.is_nonpadding), 0] for x in iterator]
+        assert sorted(np.concatenate(kept)) == list(range(24))
+
+
+def test_a_peekable_output_keeps_its_shape():
+    batches = [np.zeros((2, 1), np.int32), np.zeros((2, 3), np.int32)]
+    pipeline = pipeline_def(lambda: fn.external_source(batches))(batch_size=2)
+    iterator = DALIGenericPeekableIterator(pipeline, ["x"])
+    next(iterator)
+    with pytest.raises(PipelineError, match=r"was .*\(2, 1\)"):
+        next(iterator)
+
+
+def test_one_tensor_as_an_array():
+    (batch,) = pipeline_def(lambda: types.Constant(np.int32([1, 2])))(batch_size=1).run()
+    assert _to_jax_array(batch.as_tensor(), True).tolist() == [[1, 2]]

@@ -21,8 +21,7 @@ class Shards(NamedTuple):
     def of(cls, sharding: Sharding) -> "Shards":
         if not isinstance(sharding, Sharding):
             raise ValueError(f"'sharding' must be a jax Sharding, not a {type(sharding).__name__}")
-        if isinstance(sharding, NamedSharding):
-            sharding = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:1]))
+        sharding = of_first_axis(sharding)
         shape = (len(sharding.device_set),)
         (rows,) = sharding.shard_shape(shape)
         places = sharding.addressable_devices_indices_map(shape).items()
@@ -35,6 +34,12 @@ class Shards(NamedTuple):
 
     def first_device(self, shard: int) -> Any:
         return next(device for device, each in self.of_device.items() if each == shard)
+
+
+def of_first_axis(sharding: Sharding) -> Sharding:
+    if isinstance(sharding, NamedSharding):
+        return NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:1]))
+    return sharding
 
 
 def device_id_of(device: Any) -> int:

@@ -21,7 +21,7 @@ from feedline.plugin.base_iterator import LastBatchPolicy, _BaseIterator
 from feedline.plugin.jax import _placement
 from feedline.plugin.jax._placement import Shards
 
-__all__ = ["DALIGenericIterator", "data_iterator"]
+__all__ = ["DALIGenericIterator", "data_iterator", "default_num_threads_value"]
 
 _mistake = functools.partial(refusal, "data_iterator")
 
@@ -91,16 +91,16 @@ class DALIGenericIterator(_BaseIterator):
         self.__targets = [gpu if each else None for each in owed]
 
     def __next__(self) -> dict[str, Any]:
-        return self._take_step(self.__arrays)
+        return self._take_step(self._arrays)
 
-    def __arrays(self, step: Sequence[Sequence[TensorList]]) -> dict[str, Any]:
+    def _arrays(self, step: Sequence[Sequence[TensorList]]) -> dict[str, Any]:
         arrays: dict[str, Any] = {}
         for name, target, *batches in zip(self.output_map, self.__targets, *step, strict=True):
             try:
                 if batches[0].dtype in ENCODED_TYPES or self._comes_as_list(name, batches):
                     arrays[name] = self.__list(batches, target)
                 else:
-                    arrays[name] = self.__array(list(map(_unshared, self._pipes, batches)), target)
+                    arrays[name] = self._array(list(map(_unshared, self._pipes, batches)), target)
             except (RuntimeError, ValueError) as error:
                 raise PipelineError(f"the output {name!r}: {error}") from None
         return arrays
@@ -112,11 +112,12 @@ class DALIGenericIterator(_BaseIterator):
         parts = list(map(_samples, batches, devices))
         return parts if self.__stacks else [each for part in parts for each in part]
 
-    def __array(self, parts: list[Any], target: Any) -> jax.Array:
+    def _array(self, parts: list[Any], target: Any, is_flat: bool = False) -> jax.Array:
         if self.__sharding is None or self.__shards is None:
             return jax.numpy.stack(parts) if self.__stacks else jax.device_put(parts[0], target)
         parts = [each[None] for each in parts] if self.__stacks else parts
-        return _placement.joined(parts, self.__sharding, self.__shards)
+        sharding = _placement.of_first_axis(self.__sharding) if is_flat else self.__sharding
+        return _placement.joined(parts, sharding, self.__shards)
 
 
 def _devices_for(pipelines: Sequence[Pipeline]) -> list[Any]:
@@ -171,6 +172,25 @@ def data_iterator(
     gets a pipeline. The function must then take `shard_id` and `num_shards`, and `batch_size`
     counts the samples of all shards.
     """
+    epochs = size, reader_name, auto_reset, last_batch_padded, last_batch_policy
+    arguments = output_map, *epochs, prepare_first_batch
+    decorate = _decorator(DALIGenericIterator, arguments, sharding, devices, pmap_compatible)
+    return decorate if pipeline_fn is None else decorate(pipeline_fn)
+
+
+def default_num_threads_value() -> int:
+    """The threads of a sole pipeline that is given no `num_threads`."""
+    return Settings().thread_count
+
+
+def _decorator(
+    kind: type[DALIGenericIterator],
+    arguments: Sequence[Any],
+    sharding: Sharding | None,
+    devices: Sequence[Any] | None,
+    pmap_compatible: bool | None,
+) -> Callable[..., Any]:
+    """`arguments` are the iterator's, from `output_map` to `prepare_first_batch`."""
     if sharding is not None and devices is not None:
         raise _mistake("'sharding' and 'devices' can't be given together")
     if devices is not None and not len(devices):
@@ -191,23 +211,14 @@ def data_iterator(
                 if len(checkpoints) != len(calls):
                     raise _mistake(f"has {len(checkpoints)} checkpoints for {len(calls)} pipelines")
                 calls = [x | {"checkpoint": y} for x, y in zip(calls, checkpoints, strict=True)]
-            return DALIGenericIterator(
-                [pipeline_def(define)(*inputs, **each) for each in calls],
-                output_map,
-                size,
-                reader_name,
-                auto_reset,
-                last_batch_padded,
-                last_batch_policy,
-                prepare_first_batch,
-                sharding,
-                devices is not None if pmap_compatible is None else pmap_compatible,
-                _devices=devices,
-            )
+            pipelines = [pipeline_def(define)(*inputs, **each) for each in calls]
+            stacks = devices is not None if pmap_compatible is None else pmap_compatible
+            placement: dict[str, Any] = {"sharding": sharding, "pmap_compatible": stacks}
+            return kind(pipelines, *arguments, **placement, _devices=devices)
 
         return make_iterator
 
-    return decorate if pipeline_fn is None else decorate(pipeline_fn)
+    return decorate
 
 
 def _shards(sharding: Sharding | None, devices: Sequence[Any]) -> Shards:
