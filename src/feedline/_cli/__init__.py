@@ -1,6 +1,7 @@
 """The `feedline` command, with the subcommands that concern the installation and not data."""
 
 import importlib.metadata
+import io
 import os
 import platform
 import shlex
@@ -190,3 +191,6 @@ def main(
     ] = False,
 ) -> None:
     """Feedline reads, decodes and augments training data, with NVIDIA DALI's interface."""
+    # On Windows, output to a pipe or a file has an encoding that lacks most scripts.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

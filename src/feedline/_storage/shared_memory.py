@@ -2,7 +2,8 @@
 
 On Linux it is an anonymous file, so it is not in `/dev/shm`, and only pages that are written count.
 Another process opens it through its maker's entry in `/proc`, which the system allows only to the
-same user. Whatever fails, the process gets memory of its own.
+same user. On Windows it is a named mapping in the user's session. On macOS only forks share it.
+Whatever fails, the process gets memory of its own.
 """
 
 import mmap
@@ -55,9 +56,14 @@ class SharedWords:
                 return np.frombuffer(self._mapped(size, maker), np.int64)
         while size > 8 * self._least:
             with suppress(OSError, OverflowError):
-                return np.frombuffer(mmap.mmap(-1, size), np.int64)  # which only forks share
+                return np.frombuffer(self._without_a_file(size), np.int64)
             size = size // (8 * _SHRINKING) * 8
         return np.zeros(self._least, np.int64)
+
+    def _without_a_file(self, size: int) -> mmap.mmap:
+        if sys.platform == "win32":  # with the size, as a shorter view would miss records
+            return mmap.mmap(-1, size, tagname=f"{self._label}-{size}")
+        return mmap.mmap(-1, size)  # which only forks share
 
     def _mapped(self, size: int, maker: int | None) -> mmap.mmap:
         with suppress(OSError):

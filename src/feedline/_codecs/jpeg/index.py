@@ -79,7 +79,8 @@ def _read(pack: Path) -> np.ndarray | None:
     return None
 
 
-DEFAULT_MEMORY_LIMIT = 4 << 30
+# Windows charges all of a mapping to its paging file at once, used or not.
+DEFAULT_MEMORY_LIMIT = 512 << 20 if os.name == "nt" else 4 << 30
 
 _LOOK_INTERVAL = 1.0  # seconds between looks for other processes' packs
 # Packs grow with the index, so a small dataset is saved at once and a large one in few files.
