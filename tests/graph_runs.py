@@ -62,3 +62,9 @@ def encode(pixels, kind="PNG", **options):
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, kind, **options)
     return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def batches_of(*outputs, **settings):
+    """The first iteration's outputs, as users get them."""
+    with pipeline_of(*outputs, **settings) as pipeline:
+        return pipeline.run()

@@ -148,13 +148,14 @@ def _stub(member: Member, others: list[str]) -> str:
 def _files() -> dict[Path, str]:
     functions = (*_WRITTEN_BY_HAND, "dl_tensor_python_function")
     classes = ("Compose", "DLTensorPythonFunction", "ExternalSource", "PythonFunction")
+    registry = ("Reload", "cpu_ops", "gpu_ops", "mixed_ops", "register_cpu_op", "register_gpu_op")
     return {
         _ROOT / "docs" / "operators.md": _reference(),
         _ROOT / "src" / "feedline" / "fn" / "__init__.pyi": _stub(
             _function, [f"def {x}(*inputs: Any, **arguments: Any) -> Any: ..." for x in functions]
         ),
         _ROOT / "src" / "feedline" / "ops" / "__init__.pyi": _stub(
-            _class, [f"{name}: Any" for name in classes]
+            _class, [f"{name}: Any" for name in (*classes, *registry)]
         ),
     }
 

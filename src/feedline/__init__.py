@@ -45,8 +45,11 @@ _ON_DEMAND = (
     "backend_impl",
     "custom",
     "external_source",
+    "internal",
     "pickling",
     "plugin",
+    "plugin_manager",
+    "reducers",
     "sysconfig",
     "tfrecord",
 )
@@ -61,7 +64,7 @@ def __getattr__(name: str) -> _Any:
         module = _import_module(f"{__name__}.{name}")
         _missing_names.explain_missing_names()
         return module
-    _missing_names.no_such_name(__name__, name)
+    return _missing_names.no_such_name(__name__, name)
 
 
 _missing_names.explain_missing_names()

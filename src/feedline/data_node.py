@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from feedline._frontend import definition
-from feedline._frontend.constants import constant_value, written_index
+from feedline._frontend.constants import constant_value, newaxis, written_index
 from feedline._frontend.definition import note_home
 from feedline._ir.errors import Origin
 from feedline._ir.graph import Node, Value
 from feedline._ir.tensor_type import DataType
 from feedline._ops.registry import checked
 
-__all__ = ["DataNode"]
+__all__ = ["DataNode", "newaxis"]
 
 
 def _applied(op: str, title: str, operands: Sequence[Any], /, **attributes: Any) -> "DataNode":

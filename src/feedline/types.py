@@ -1,7 +1,8 @@
 """Element types, colour spaces, filters, layouts and constants."""
 
+import enum as _enum
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,10 +53,13 @@ __all__ = [
     "UINT32",
     "UINT64",
     "BatchInfo",
+    "CUDAStream",
     "Constant",
+    "ConstantNode",
     "DALIDataType",
     "DALIImageType",
     "DALIInterpType",
+    "PipelineAPIType",
     "SampleInfo",
     "ScalarConstant",
     "TensorLayout",
@@ -88,6 +92,20 @@ INTERP_GAUSSIAN = DALIInterpType.INTERP_GAUSSIAN
 
 TensorLayout = str
 NCHW, NHWC, NFCHW, NFHWC, SAME = "CHW", "HWC", "FCHW", "FHWC", ""
+
+
+class PipelineAPIType(_enum.Enum):
+    """The ways to run a pipeline, which DALI keeps apart and Feedline lets you mix."""
+
+    BASIC = 0
+    ITERATOR = 1
+    SCHEDULED = 2
+
+
+class CUDAStream(NamedTuple):
+    """A stream by its number, for any `cuda_stream` argument."""
+
+    ptr: int = 0
 
 
 def to_numpy_type(dali_type: DALIDataType) -> type[np.generic]:
@@ -124,3 +142,15 @@ def Constant(
     if device not in (None, "cpu", "gpu"):
         raise ArgumentError(origin.cite(f"'device' must be 'cpu' or 'gpu', not {device!r}"))
     return DataNode(constant_value(value, origin, dtype, shape, layout, name), device)
+
+
+def ConstantNode(
+    device: str | None,
+    value: Any,
+    dtype: DALIDataType | None,
+    shape: Sequence[int] | int | None,
+    layout: str | None,
+    **kwargs: Any,
+) -> Any:
+    """`Constant`, but a node even for a bare number."""
+    return Constant(value, dtype, shape, layout, device or "cpu", **kwargs)

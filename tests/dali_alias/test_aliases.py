@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 INSTALL = "import feedline; feedline.install_as_dali()\n"
 SAME_MODULES = """
-import importlib, importlib.metadata, importlib.util, pickle, sys
+import importlib, importlib.util, pickle, sys
 
 paths = '''
     auto_aug auto_aug.augmentations auto_aug.auto_augment auto_aug.core auto_aug.core.decorator
@@ -14,7 +14,7 @@ paths = '''
     pipeline.experimental plugin plugin.base_iterator plugin.pytorch plugin.pytorch.fn
     plugin.pytorch.torch_utils plugin.triton sysconfig tensors tfrecord types
 '''
-for path in ["", *(f".{each}" for each in paths.split())]:
+for path in (f".{each}" for each in paths.split()):
     assert importlib.util.find_spec(f"nvidia.dali{path}"), path
     module = importlib.import_module(f"nvidia.dali{path}")
     assert module is importlib.import_module(f"feedline{path}"), path
@@ -28,19 +28,20 @@ from nvidia.dali.fn.readers import file
 assert file is nvidia.dali.fn.readers.file is dali.fn.readers.file is feedline.fn.readers.file
 assert pickle.loads(pickle.dumps(file)) is file
 assert pickle.loads(b"cnvidia.dali.types\\nSampleInfo\\n.") is feedline.types.SampleInfo
-print(dali.__version__, importlib.metadata.version("feedline"))
+assert dali.Pipeline is feedline.Pipeline and dali.__name__ == "feedline"
+print(dali.__version__, feedline.__version__)
 """
 LACKING = """
 import importlib.util, nvidia.dali, nvidia.sibling
 
-assert importlib.util.find_spec("nvidia.dali.reducers") is None
+assert importlib.util.find_spec("nvidia.dali.absent") is None
 for code in [
-    "import nvidia.dali.reducers",
-    "from nvidia.dali.plugin.tf import DALIIterator",
-    "from nvidia.dali.plugin import tf",
-    "from nvidia.dali import plugin_manager",
+    "import nvidia.dali.absent",
+    "from nvidia.dali.plugin.mxnet import DALIIterator",
+    "from nvidia.dali.plugin import mxnet",
+    "from nvidia.dali import absent",
     "from nvidia.dali.plugin.base_iterator import Absent",
-    "nvidia.dali.backend.GetSchema",
+    "nvidia.dali.backend.Absent",
 ]:
     try:
         exec(code)

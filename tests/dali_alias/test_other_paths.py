@@ -12,7 +12,6 @@ from feedline import backend_impl, fn, pipeline_def, sysconfig, tensors, types
 from feedline._storage.pool import BufferPool
 from feedline.external_source import external_source
 from feedline.plugin.pytorch.torch_utils import to_torch_tensor
-from feedline.plugin.triton import autoserialize
 
 
 def test_releasing_frees_idle_buffers_and_no_others():
@@ -26,8 +25,7 @@ def test_releasing_frees_idle_buffers_and_no_others():
     assert memory() is None and (held == 7).all()
 
 
-def test_a_triton_model_file_defines_a_working_pipeline():
-    @autoserialize
+def test_executor_hints_are_taken_and_can_be_read_back():
     @pipeline_def(
         batch_size=1,
         stream_policy=feedline.StreamPolicy.PER_BACKEND,
@@ -38,8 +36,8 @@ def test_a_triton_model_file_defines_a_working_pipeline():
 
     (output,) = feedline.Pipeline.deserialize(model().serialize()).run(input=np.int32([[1, 2]]))
     assert isinstance(output, backend_impl.TensorListCPU) and output.at(0).tolist() == [2, 4]
-    with pytest.raises(TypeError, match="pipeline_def"):
-        autoserialize(model.__wrapped__)
+    assert model().concurrency is feedline.OperatorConcurrency.FULL
+    assert model(set_affinity=True).set_affinity and not model().set_affinity
 
 
 @pytest.mark.parametrize("copy", [False, True])

@@ -144,3 +144,11 @@ def test_a_sample_that_the_engine_refuses_is_not_given_the_result_before(threads
     images = feed([noise(5, 6, 3), noise(9, 9, 2)], "HWC", typed=True)
     with pytest.raises(PipelineError, match="do not broadcast"):
         run(images * np.ones(3, np.float32), batch_size=2, backend="openvino", num_threads=threads)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "openvino"])
+def test_a_result_past_the_size_limit_is_refused(backend, monkeypatch):
+    monkeypatch.setattr("feedline._ops.context.DEFAULT_MAX_IMAGE_PIXELS", 1000)
+    column, row = (feed([noise(*x, 1)], "HWC", typed=True) for x in ((900, 1), (1, 900)))
+    with pytest.raises(PipelineError, match="past the limit"):
+        run(column / 2 * row, backend=backend, max_image_pixels=1000)

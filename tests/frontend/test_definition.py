@@ -3,7 +3,7 @@ import pytest
 from small_pipelines import numbered, numbers, pipeline_of, run
 
 from feedline import ArgumentError, Pipeline, PipelineError, fn, ops, pipeline_def, types
-from feedline._frontend.calls import OPERATORS
+from feedline._frontend.calls import OLD_DEFAULTS, OPERATORS
 from feedline._frontend.namespaces import class_name
 from feedline._ops.registry import public_operators
 
@@ -28,7 +28,7 @@ def test_every_operator_has_both_forms_under_all_its_names():
     for op, kind in public_operators().items():
         assert all(name in looked_up(fn, op).__doc__ for name in kind.schema)
         assert class_of(op).__doc__ == looked_up(fn, op).__doc__
-    for old, new in OPERATORS.items():
+    for old, new in ((x, y) for x, y in OPERATORS.items() if x not in OLD_DEFAULTS):
         assert looked_up(fn, old) is looked_up(fn, new) and class_of(old) is class_of(new)
 
 
@@ -46,8 +46,8 @@ def test_the_three_styles_make_the_same_draws():
     assert Pipeline.current() is None
 
 
-def test_a_parameter_named_like_one_of_dalis_settings_goes_to_both():
-    @pipeline_def(batch_size=9, num_threads=1)
+def test_a_parameter_named_like_one_of_dalis_settings_fills_it_if_it_is_open():
+    @pipeline_def(num_threads=1)
     def graph(batch_size, backend):
         return batch_size * len(backend)
 
@@ -156,7 +156,7 @@ def test_a_mistake_in_an_operator_object_cites_where_it_was_made():
         (lambda: image()[[0, 1]], "must be an integer or a node"),
         (lambda: 1 if image() else 2, "enable_conditionals=True"),
         (lambda: [*image()], "iterable"),
-        (lambda: Pipeline().executor_statistics(), "differences.md"),
+        (Pipeline(enable_memory_stats=True, exec_dynamic=False).executor_statistics, "`stats`"),
         (lambda: fn.decoders.imgae, "Did you mean 'image'"),
         (lambda: Pipeline(1).build(), "no outputs"),
     ],

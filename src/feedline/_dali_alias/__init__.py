@@ -6,10 +6,12 @@ import importlib.util
 import opcode
 import os
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import NoReturn
+from typing import Any
 
+from feedline._dali_alias.refused import Refused, reason_for
 from feedline._dali_alias.startup import _feedline_finders as finders
 from feedline._ir.errors import suggest
 
@@ -21,10 +23,12 @@ DALI_VERSION = "2.4.0"
 """The release whose interface Feedline has. It has no suffix, as scripts split it at the dots."""
 
 
-def no_such_name(module: str, name: str, kind: str = "attribute") -> NoReturn:
-    """Call this from a module's `__getattr__`."""
+def no_such_name(module: str, name: str, kind: str = "attribute") -> Any:
+    """Return this from a module's `__getattr__`. Only a refused name does not raise at once."""
     if name.startswith("__"):  # the import system and `inspect` probe for these all the time
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    if reason_for(f"{module}.{name}"):
+        return Refused(f"{module}.{name}")
     known = [each for each in dir(sys.modules[module]) if not each.startswith("_")]
     advice = f"{suggest(name, known)} {SEE_DIFFERENCES}"
     # In a circular import, Python goes on to look for the submodule in `sys.modules`.
@@ -33,11 +37,16 @@ def no_such_name(module: str, name: str, kind: str = "attribute") -> NoReturn:
     raise AttributeError(f"{module} has no {kind} {name!r}.{advice}")
 
 
+def missing_names_of(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for that module."""
+    return functools.partial(no_such_name, module)
+
+
 def explain_missing_names() -> None:
     """Give a `__getattr__` to each public module that is loaded and has none."""
     for path, module in sys.modules.copy().items():
         if path.startswith("feedline.") and "._" not in path and module is not None:
-            vars(module).setdefault("__getattr__", functools.partial(no_such_name, path))
+            vars(module).setdefault("__getattr__", missing_names_of(path))
 
 
 def _is_asked_by_import() -> bool:
@@ -54,7 +63,7 @@ def install_as_dali() -> None:
     Call it before anything imports DALI. Calling it again does nothing.
     """
     loaded = sys.modules.get(finders.DALI)
-    if loaded is not None and loaded is not sys.modules["feedline"]:
+    if loaded is not None and loaded.__name__ != "feedline":
         raise RuntimeError(
             "DALI is already imported, so Feedline can't take its place. Call "
             "`feedline.install_as_dali()` before the first import of `nvidia.dali`, "
@@ -87,6 +96,17 @@ def alias_spec(name: str, must_exist: bool) -> ModuleSpec | None:
     return spec
 
 
+def _view_of(package: ModuleType) -> ModuleType:
+    """`nvidia.dali` itself, which has all of Feedline's names but DALI's version."""
+
+    def __getattr__(name: str) -> Any:
+        return getattr(package, name)
+
+    view = ModuleType(package.__name__, package.__doc__)
+    vars(view).update(__version__=DALI_VERSION, __getattr__=__getattr__, __dir__=package.__dir__)
+    return view
+
+
 class _Alias:
     """The loader by which each `nvidia.dali.X` is the very module `feedline.X`."""
 
@@ -96,10 +116,8 @@ class _Alias:
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         module = importlib.import_module(self._ours.name)
         self._ours = module.__spec__ or self._ours
-        if spec.name == finders.DALI:
-            vars(module)["__version__"] = DALI_VERSION
         explain_missing_names()
-        return module
+        return _view_of(module) if spec.name == finders.DALI else module
 
     def exec_module(self, module: ModuleType) -> None:
         module.__spec__ = self._ours  # Python has just put the alias's there

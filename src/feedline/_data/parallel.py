@@ -295,7 +295,7 @@ class Pickler:
 def _dumps(source: Any) -> bytes:
     stream = io.BytesIO()
     try:
-        _MarkedByValue(stream).dump(source)
+        MarkedByValue(stream).dump(source)
     except Exception:
         # A script's function may use a global that has no pickle, such as a lock. By name it
         # needs none, as the worker runs the script's top level itself.
@@ -305,9 +305,11 @@ def _dumps(source: Any) -> bytes:
     return stream.getvalue()
 
 
-class _MarkedByValue(cloudpickle.Pickler):
-    def __init__(self, stream: io.BytesIO) -> None:
-        super().__init__(stream)
+class MarkedByValue(cloudpickle.Pickler):
+    """Pickles lambdas, local functions and those marked with `pickle_by_value` with their code."""
+
+    def __init__(self, file: Any, protocol: int | None = None, buffer_callback: Any = None) -> None:
+        super().__init__(file, protocol, buffer_callback)
         self._twins: dict[FunctionType, FunctionType] = {}
 
     def reducer_override(self, value: Any) -> Any:

@@ -168,6 +168,9 @@ class Worker:
         self._segments[0].append(pickle.dumps(loaders))
         self._connection.send(self._segments[0].size)
 
+    def segment_sizes(self) -> list[int]:
+        return [os.fstat(each.descriptor).st_size for each in self._segments]
+
     def receive(self) -> Any:
         while not self._connection.poll(WAKE_INTERVAL):
             if self.wait(0) is not None:  # its own children may hold the connection open

@@ -1,6 +1,8 @@
 """The backend that runs groups of nodes on OpenVINO."""
 
 import functools
+import itertools
+import math
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -17,6 +19,7 @@ from feedline._ir.tensor_type import DataType
 from feedline._ops.base import Sample
 from feedline._ops.chain import Results
 from feedline._ops.context import Context
+from feedline._ops.evaluation import require_type
 from feedline._ops.geometry import plan
 from feedline._ops.geometry.onnx import Axis, Centres, Filter, Plan
 from feedline._ops.geometry.onnx_plans import filter_kinds
@@ -259,7 +262,8 @@ class OpenVinoStep(Step):
 
         try:
             yield from for_each(range(size), run_one)
-            return [results.batch()]
+            require_type(kind, batch := results.batch())
+            return [batch]
         except _Doubt as doubt:
             failure = doubt.__cause__
         self._on_cpu = self._on_cpu or BodyStep(self.node, body_of(self.node), cpu.step_for)
@@ -276,6 +280,10 @@ class OpenVinoStep(Step):
                 raise _Doubt
             if position in self._arguments and not np.isfinite(sample).all():
                 raise _Doubt
+        shapes = [x.shape[::-1] for place, x in enumerate(samples) if place not in self._plans]
+        broadcast = map(max, itertools.zip_longest(*shapes, fillvalue=1))
+        if math.prod(broadcast) > context.resources.max_values:  # before OpenVINO allocates it
+            raise _Doubt
         inputs = [extract(samples[operand]) for operand, extract in self._feeds]
         request = vars(self._requests).pop("idle", None) or self._model.create_infer_request()
         try:
@@ -287,6 +295,8 @@ class OpenVinoStep(Step):
         self._requests.idle = request
         outputs = [tensor.data for tensor in request.output_tensors]
         if len(outputs) > 1 and not outputs[1].all():
+            raise _Doubt
+        if outputs[0].size > context.resources.max_values:
             raise _Doubt
         return outputs[0][0, ...]
 

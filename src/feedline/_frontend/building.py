@@ -48,6 +48,7 @@ from feedline.data_node import DataNode
 
 if TYPE_CHECKING:
     from feedline._data.parallel import WorkerProcesses
+    from feedline._data.worker_process import Worker
     from feedline._engine.ray_pool import ActorPool
 
 _SEED_BITS = 62
@@ -62,6 +63,8 @@ class Internals:
         self, settings: Settings, pickler: Any, checkpoint: stored.Checkpoint | None
     ) -> None:
         self.settings, self.pickler, self.checkpoint = settings, pickler, checkpoint
+        self.hints: dict[str, Any] = {}
+        """The constructor's keywords, which scripts may read back."""
         self.outputs: list[DataNode] | None = None
         self.output_names: list[str] | None = None
         """The keys, if the outputs were given as a dictionary."""
@@ -253,6 +256,9 @@ class Internals:
         own, name = self._drawn_seed, str(derive_key(*stored.digests(self.graph).values()))
         self._drawn_seed, self._is_seed_agreed = agreed_seed(name, own), True
         return self._drawn_seed != own
+
+    def workers(self) -> "list[Worker]":
+        return self._processes.workers if self._processes else []
 
     def _stop_processes(self) -> None:
         if self._processes:

@@ -25,6 +25,7 @@ OPERATORS = {
     "coco_reader": "readers.coco",
     "numpy_reader": "readers.numpy",
     "nemo_asr_reader": "readers.nemo_asr",
+    "sequence_reader": "readers.sequence",
     "audio_decoder": "decoders.audio",
     "experimental.audio_resample": "audio_resample",
     "video_reader": "readers.video",
@@ -52,6 +53,8 @@ OPERATORS = {
     "uniform": "random.uniform",
     "normal_distribution": "random.normal",
 }
+# Old names that also have defaults of their own.
+OLD_DEFAULTS: dict[str, dict[str, Any]] = {"fast_resize_crop_mirror": {"antialias": False}}
 _RENAMED_ARGUMENTS = {
     "output_dtype": "dtype",
     "type": "dtype",
@@ -89,6 +92,9 @@ def modern_arguments(given: Mapping[str, Any], known: Mapping[str, object]) -> d
 
 def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
     """Apply an operator. A list of nodes as an input applies it to each, with the same draws."""
+    if op in OLD_DEFAULTS:
+        given = OLD_DEFAULTS[op] | {x: y for x, y in given.items() if y is not None}
+        op = OPERATORS[op]
     origin, kind = Origin.here(op), operator_class(op)
     try:
         named = modern_arguments({x: y for x, y in given.items() if y is not None}, kind.schema)
@@ -133,6 +139,8 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
 
 
 def documentation(op: str) -> str:
+    if op in OLD_DEFAULTS:
+        return f"`{OPERATORS[op]}` with the defaults {OLD_DEFAULTS[op]}."
     kind = operator_class(op)
     entries = [
         f"{name}: {each.expected}"

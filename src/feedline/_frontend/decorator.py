@@ -7,13 +7,13 @@ from typing import Any
 
 from feedline._frontend.branching import with_branches as converted
 from feedline._frontend.pipeline import Pipeline, as_outputs
-from feedline._frontend.settings import NAMES
-from feedline._ir.errors import refusal, suggest
+from feedline._frontend.settings import NAMES, Settings
+from feedline._ir.errors import ArgumentError, refusal, suggest
 
 # A DALI script may have a parameter of its own under any other name, such as `backend`.
 _SHARED = {
     *inspect.signature(Pipeline).parameters,
-    *("checkpoint", "enable_checkpointing", "output_dtype", "output_layout", "output_ndim"),
+    *("checkpoint", "enable_checkpointing"),
     *("py_callback_pickler", "py_num_workers", "py_start_method"),
 } - {"options"}
 
@@ -23,8 +23,9 @@ def pipeline_def(
 ) -> Any:
     """Decorate a function that defines a graph.
 
-    `Pipeline`'s arguments go to the decorator or to the call, where they override. One of DALI's
-    that the function has as a parameter is passed to both. With `enable_conditionals`, a node
+    `Pipeline`'s arguments go to the decorator or to the call, where they override. One that the
+    function has as a parameter is the function's, though `batch_size`, `seed` and the like also
+    fill a setting that the decorator leaves open. With `enable_conditionals`, a node
     may decide an `if`, `and`, `or` or `not` sample by sample, here and in the functions called.
     """
     if fn is None:
@@ -38,7 +39,8 @@ def pipeline_def(
         if "enable_conditionals" not in own:
             given.pop("enable_conditionals", None)
         passed = {x: y for x, y in given.items() if x in own or (takes_any and x not in NAMES)}
-        settings = {x: y for x, y in given.items() if x in _SHARED or x not in passed}
+        settings = {x: y for x, y in given.items() if x not in passed}
+        settings |= {x: y for x, y in passed.items() if x not in defaults and _is_setting(x, y)}
         for name in settings.keys() - NAMES:
             problem = f"there is no argument {name!r}.{suggest(name, [*own, *NAMES])}"
             raise refusal(getattr(fn, "__name__", "Pipeline"), problem)
@@ -50,3 +52,13 @@ def pipeline_def(
         return pipeline
 
     return make_pipeline
+
+
+def _is_setting(name: str, value: Any) -> bool:
+    """The function may mean something else by the name, as with `checkpoint="model.pt"`."""
+    if name == "checkpoint":
+        return isinstance(value, bytes)
+    try:
+        return name in _SHARED and bool(Settings.of({name: value}))
+    except ArgumentError:
+        return False

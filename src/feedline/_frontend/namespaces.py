@@ -12,10 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from feedline._dali_alias import no_such_name
-from feedline._frontend.calls import OPERATORS, call, documentation, external_source
+from feedline._dali_alias.refused import Refused
+from feedline._frontend.calls import OLD_DEFAULTS, OPERATORS, call, documentation, external_source
 from feedline._frontend.definition import scopes
 from feedline._ir.errors import ArgumentError, Origin, refusal
 from feedline._ops.registry import public_names
+from feedline._storage.batch import from_capsule
 
 _IRREGULAR_CLASSES = {
     "bbox_paste": "BBoxPaste",
@@ -31,16 +33,21 @@ _IRREGULAR_CLASSES = {
     "random_object_bbox": "RandomObjectBBox",
     "roi_random_crop": "ROIRandomCrop",
     "rms": "RMS",
+    "ssd_random_crop": "SSDRandomCrop",
 }
 _styles: dict[str, tuple[Callable[[str], str], Callable[[str], Any]]] = {}
 _offers: dict[ModuleType, dict[str, str]] = {}
 """The operator for each name in a module."""
 
-_CPU_DEVICE = (1, 0)  # as DLPack numbers it
-
 
 def class_name(name: str) -> str:
     return _IRREGULAR_CLASSES.get(name) or name.title().replace("_", "")
+
+
+def schema_name(op: str) -> str:
+    """DALI's flat name for an operator, such as "readers__File"."""
+    *packages, name = op.split(".")
+    return "__".join([*packages, class_name(name)])
 
 
 def populate(root: str, spell: Callable[[str], str], make: Callable[[str], Any]) -> None:
@@ -53,7 +60,7 @@ def populate(root: str, spell: Callable[[str], str], make: Callable[[str], Any])
         module, name = _place(root, path)
         if module not in _offers:
             _offer_in(module, root)
-        _offers[module][name] = op
+        _offers[module][name] = path if path in OLD_DEFAULTS else op
 
 
 def expose(root: str, op: str) -> Any:
@@ -71,7 +78,7 @@ def _offer_in(module: ModuleType, root: str) -> None:
         if name == "__all__":
             return [each for each in dir(module) if not each.startswith("_")]
         if name not in offers:
-            no_such_name(module.__name__, name, kind="operator")
+            return no_such_name(module.__name__, name, kind="operator")
         home, own_name = _place(root, offers[name])
         vars(module)[name] = vars(home).get(own_name) or expose(root, offers[name])
         return vars(module)[name]
@@ -94,6 +101,11 @@ def _place(root: str, path: str) -> tuple[ModuleType, str]:
 
 class OperatorObject:
     _op: ClassVar[str]
+    schema_name: ClassVar[str]
+    schema, spec = Refused("Operator.schema"), Refused("Operator.spec")
+
+    def __init_subclass__(cls) -> None:
+        cls.schema_name = schema_name(cls._op)
 
     def __init__(self, **arguments: Any) -> None:
         self._arguments = {name: value for name, value in arguments.items() if value is not None}
@@ -102,6 +114,10 @@ class OperatorObject:
     @property
     def device(self) -> str:
         return self._arguments.get("device", "cpu")
+
+    @property
+    def preserve(self) -> bool:
+        return self._arguments.get("preserve", False)
 
     def __call__(self, *inputs: Any, **arguments: Any) -> Any:
         with self._citing_both_lines():
@@ -184,7 +200,7 @@ def converting_function(
         return convert(value) if isinstance(value, np.ndarray) else value
 
     def converted(*given: Any) -> Any:
-        return _nested(_from_capsule, function(*_nested(if_array, given)))  # type: ignore[misc]
+        return _nested(from_capsule, function(*_nested(if_array, given)))  # type: ignore[misc]
 
     wrapped = {"function": converted} if callable(function) else {}
     return python_function(*inputs, **arguments | wrapped)
@@ -195,6 +211,7 @@ def object_form(name: str, function: Callable[..., Any]) -> type[OperatorObject]
 
     class FunctionObject(OperatorObject):
         _op = "python_function"
+        current_stream = Refused("PythonFunction.current_stream")
 
         def __init__(self, function: Any = None, num_outputs: int = 1, **arguments: Any) -> None:
             super().__init__(function=function, num_outputs=num_outputs, **arguments)
@@ -210,20 +227,3 @@ def _nested(convert: Callable[[Any], Any], value: Any) -> Any:
         items = map(functools.partial(_nested, convert), value)
         return list(items) if isinstance(value, list) else tuple(items)
     return convert(value)
-
-
-class _Exporter:
-    """NumPy imports from objects that make capsules, and not from capsules."""
-
-    def __init__(self, capsule: Any) -> None:
-        self._capsule = capsule
-
-    def __dlpack__(self, **_: Any) -> Any:
-        return self._capsule
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return _CPU_DEVICE
-
-
-def _from_capsule(value: Any) -> Any:
-    return np.from_dlpack(_Exporter(value)) if type(value).__name__ == "PyCapsule" else value

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from feedline._dali_alias import SEE_DIFFERENCES
+from feedline._dali_alias.refused import Refused
 from feedline._data import checkpoint as stored
 from feedline._data.cursor import Cursor, Outputs, Phase, take
 from feedline._data.external import FedSource
@@ -27,13 +27,19 @@ from feedline.data_node import DataNode, _as_node
 
 FileName = str | os.PathLike[str]
 
-_ONLY_IN_DALI = (
-    "enable_api_check",
-    "exec_dynamic",
-    "executor_statistics",
-    "external_source_shm_statistics",
-    "output_stream",
-)
+
+class _Hint:
+    """A tuning hint as it was given. A subclass may store something else under its name."""
+
+    def __init__(self, default: Any) -> None:
+        self._default = default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, pipeline: Any, owner: type | None = None) -> Any:
+        given = None if pipeline is None else pipeline._internals.hints.get(self._name)
+        return self._default if given is None else given
 
 
 def _setting(read: Callable[[Settings], Any]) -> Any:
@@ -96,6 +102,10 @@ class Pipeline:
     py_num_workers = _setting(lambda settings: settings.py_num_workers)
     py_start_method = _setting(lambda settings: settings.py_start_method)
     exec_separated = _setting(lambda settings: isinstance(settings.prefetch_queue_depth, dict))
+    concurrency, stream_policy = _Hint(None), _Hint(None)
+    enable_memory_stats, exec_dynamic, set_affinity = _Hint(False), _Hint(True), _Hint(False)
+    default_cuda_stream_priority, max_streams = _Hint(0), _Hint(-1)
+    output_stream = Refused("Pipeline.output_stream")
 
     def __init__(
         self,
@@ -123,13 +133,7 @@ class Pipeline:
         checkpoint = options.get("checkpoint")
         checkpoint = None if checkpoint is None else stored.parse(checkpoint)
         self._internals = Internals(settings, options.get("py_callback_pickler"), checkpoint)
-
-    if not TYPE_CHECKING:  # or a type checker would accept any name
-
-        def __getattr__(self, name: str) -> Any:
-            if name in _ONLY_IN_DALI:
-                raise AttributeError(f"a pipeline has no {name!r}. {SEE_DIFFERENCES}")
-            return object.__getattribute__(self, name)
+        self._internals.hints = hints | options
 
     def __enter__(self) -> "Pipeline":
         """A block defines a pipeline that has no outputs yet. It closes one that it runs."""
@@ -247,6 +251,16 @@ class Pipeline:
     def outputs(self, cuda_stream: Any = None) -> Any:
         self.release_outputs()
         return self.share_outputs(cuda_stream)
+
+    def enable_api_check(self, enable: bool) -> None:
+        """A hint. `run` and `schedule_run` share one queue here, so mixing them needs no check."""
+
+    def _check_api_type_scope(self, api_type: Any) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    # What iterators that were written against DALI's own call
+    _prefetch = _run_once = schedule_run
+    _outputs, _share_outputs, _release_outputs = outputs, share_outputs, release_outputs
 
     def empty(self) -> bool:
         """Whether no batch is scheduled."""
@@ -434,6 +448,19 @@ class Pipeline:
         times, resources = cursor.executor.meter.stats(), cursor.executor.resources
         stores = {"index": resources.index.stats(), "cache": resources.cache.stats()}
         return {"batches": cursor.state.taken, **times, **stores}
+
+    def executor_statistics(self) -> dict[str, Any]:
+        """Empty, as from DALI's default executor: operators own no memory. See `stats`."""
+        if self.enable_memory_stats and not self.exec_dynamic:
+            raise mistake("all operators share one pool, so none has memory sizes; see `stats`")
+        return {}
+
+    def external_source_shm_statistics(self) -> dict[str, list[int]]:
+        """The bytes of each slot through which `parallel` sources send rows. Slots grow freely."""
+        workers = self._internals.workers()
+        slots = [size for worker in workers for size in worker.segment_sizes()]
+        rows = -(-self.max_batch_size // len(workers)) if workers else 1
+        return {"capacities": slots, "per_sample_capacities": [size // rows for size in slots]}
 
     def trace(self, path: FileName) -> AbstractContextManager[None]:
         """A block whose work is written to `path` as a Chrome trace, a lane for each worker."""

@@ -17,6 +17,24 @@ from feedline._native import recording
 BYTE = np.dtype(np.uint8)
 
 
+class _Exporter:
+    """NumPy imports from objects that make capsules, and not from capsules."""
+
+    def __init__(self, capsule: Any) -> None:
+        self._capsule = capsule
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self._capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the CPU; NumPy refuses a capsule that says otherwise
+
+
+def from_capsule(value: Any) -> Any:
+    """A DLPack capsule as an array. Any other value is given back."""
+    return np.from_dlpack(_Exporter(value)) if type(value).__name__ == "PyCapsule" else value
+
+
 def host_array(data: Any) -> np.ndarray:
     """A dense row-major array of any array-like object, without a copy where it is one."""
     if hasattr(data, "detach"):  # PyTorch does not export a tensor that records gradients
@@ -26,7 +44,7 @@ def host_array(data: Any) -> np.ndarray:
     elif hasattr(data, "as_cpu"):
         data = data.as_cpu()
     only_dlpack = hasattr(data, "__dlpack__") and not hasattr(data, "__array__")
-    array = np.from_dlpack(data) if only_dlpack else np.asarray(data)
+    array = np.from_dlpack(data) if only_dlpack else np.asarray(from_capsule(data))
     native = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
     DataType.of(native)
     return np.asarray(array, native, order="C")

@@ -15,7 +15,7 @@ from feedline._ir.tensor_type import DataType
 from feedline._storage.batch import BYTE, Samples, copied
 from feedline._storage.device_batch import DeviceSamples, DeviceWork, end_to_end
 from feedline._storage.gpu import Gpu, lend, required_device, users_gpu
-from feedline._storage.tensors import Tensor, TensorList, matching, with_batch_axis
+from feedline._storage.tensors import Tensor, TensorList, matching, same_size, with_batch_axis
 
 _DLPACK_CUDA = 2
 
@@ -94,6 +94,10 @@ class _OnGpu:
         lend(array := self._stored())
         return array.address
 
+    @property
+    def stream(self) -> None:
+        """The data is complete, so there is no stream to wait for."""
+
     def _as_int16(self) -> "TensorGPU":
         """The bits of bfloat16, which CuPy can't export."""
         array = self._stored()
@@ -125,6 +129,9 @@ class TensorGPU(_OnGpu, Tensor):
     def _reshaped(self, shape: tuple[int, ...], dtype: np.dtype[Any], byte_count: int) -> None:
         self._buffer = buffer_for(byte_count, self._buffer, self._borrowed)
         self._array = self._buffer.part(0, shape, dtype)
+
+    def reinterpret(self, new_type: DataType) -> None:
+        self._array = self._array.part(0, self._array.shape, same_size(self.dtype, new_type))
 
     def device_id(self) -> int:
         return self._array.device.index
@@ -185,6 +192,25 @@ class TensorListGPU(_OnGpu, TensorList):
         else:
             self.samples = DeviceSamples.of(with_batch_axis(_array_of(data, device_id)))
         self._label_as(data, layout)
+
+    @classmethod
+    def from_dlpack_list(  # type: ignore[override]
+        cls,
+        list_of_objects: Sequence[Any],
+        layout: str | None = None,
+        stream: Any = None,
+        contiguous: bool = False,
+    ) -> "TensorListGPU":
+        """A copy of DLPack arrays. It is contiguous and complete, whatever the two hints say."""
+        return cls(list(list_of_objects), layout)
+
+    def _retyped(self, dtype: np.dtype[Any]) -> None:
+        self.samples = DeviceSamples(
+            self.samples.buffer, self.samples.offsets, self.shapes(), dtype
+        )
+
+    def _no_samples(self) -> DeviceSamples:
+        return DeviceSamples.of(users_gpu(self.samples.buffer.device).empty((0,), BYTE))
 
     def _stored(self) -> DeviceArray:
         if not self.is_dense_tensor():

@@ -1,5 +1,6 @@
 """Tensors and batches as users have them."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -93,6 +94,10 @@ class Tensor:
         self.resize([shape[axis] for axis in kept], layout=labels)
         return len(kept) < len(shape)
 
+    def reinterpret(self, new_type: DataType) -> None:
+        """Read the same bytes as another element type of the same size."""
+        self._array = self._stored().view(same_size(self.dtype, new_type))
+
     def as_cpu(self) -> "Tensor":
         return self
 
@@ -113,6 +118,9 @@ class Tensor:
         if array.dtype.kind == "V":  # NumPy then calls `__array__`, which keeps bfloat16
             raise AttributeError(f"the array interface has no {self.dtype.label}")
         return {**array.__array_interface__, "data": array.data}
+
+    def __buffer__(self, flags: int) -> memoryview:  # Python 3.12 and later ask for this
+        return self.__array__().data
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._stored().__dlpack__(**options)
@@ -152,7 +160,8 @@ class TensorList(Batch):
     """Samples of one element type, rank and layout, in one buffer or several.
 
     Make one from an array whose first axis is the batch, or from a list of arrays or tensors.
-    It borrows their memory. A batch of text or of objects gives those in place of arrays.
+    It borrows their memory, unless `contiguous` has it copy a list's into one buffer.
+    A batch of text or of objects gives those in place of arrays.
     """
 
     __slots__ = ("_borrowed", "_buffer")
@@ -160,7 +169,14 @@ class TensorList(Batch):
     def __new__(cls, *_: Any, **__: Any) -> Any:
         return object.__new__(TensorListCPU if cls is TensorList else cls)
 
-    def __init__(self, data: Any, layout: str | None = None, is_pinned: bool = False) -> None:
+    def __init__(
+        self,
+        data: Any,
+        layout: str | None = None,
+        is_pinned: bool = False,
+        *,
+        contiguous: bool = False,
+    ) -> None:
         if isinstance(data, TensorList):
             self.samples = data.as_cpu().samples
         elif isinstance(data, list | tuple) or arrays.holds_values(data):
@@ -170,6 +186,22 @@ class TensorList(Batch):
         self._label_as(data, layout)
         self._buffer: np.ndarray | None = None
         self._borrowed = True
+        if contiguous and not isinstance(self.samples, np.ndarray):
+            self._join()
+
+    @classmethod
+    def from_dlpack_list(
+        cls, list_of_objects: Sequence[Any], layout: str | None = None, contiguous: bool = False
+    ) -> "TensorList":
+        """A batch of DLPack arrays or capsules."""
+        return cls(list(list_of_objects), layout, contiguous=contiguous)
+
+    def _join(self) -> None:
+        """Copy the samples end to end, into memory of the batch's own."""
+        flat, shapes = np.concatenate(list(self.samples), axis=None), self.shape()
+        parts = np.split(flat, np.cumsum([math.prod(shape) for shape in shapes[:-1]], dtype=int))
+        self.samples = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        self._buffer, self._borrowed = flat.view(arrays.BYTE), False
 
     def _label_as(self, data: Any, layout: str | None) -> None:
         """Take the names that a batch or tensors bring, and their layout unless one is given."""
@@ -220,6 +252,27 @@ class TensorList(Batch):
 
         self.samples = allocate(reuse, shapes, dtype)
 
+    def reinterpret(self, new_type: DataType) -> None:
+        """Read the same bytes as another element type of the same size."""
+        self._retyped(same_size(self.dtype, new_type))
+
+    def _retyped(self, dtype: np.dtype[Any]) -> None:
+        samples = self.samples
+        if isinstance(samples, Packed):
+            self.samples = Packed(samples.buffer, samples.offsets, samples.shapes, dtype)
+        elif isinstance(samples, np.ndarray):
+            self.samples = samples.view(dtype)
+        else:
+            self.samples = [each.view(dtype) for each in samples]
+
+    def reset(self) -> None:
+        """Let go of all samples, and of their memory."""
+        self.samples = self._no_samples()
+        self._layout, self.sources, self._buffer, self._borrowed = "", None, None, False
+
+    def _no_samples(self) -> Any:
+        return np.empty(0, arrays.BYTE)
+
     def at(self, index: int) -> Any:
         """One sample: an array on the batch's memory, a `str` or an object."""
         sample = super().at(index)
@@ -258,9 +311,14 @@ class TensorList(Batch):
         return self
 
     def data_ptr(self) -> int:
-        if not isinstance(self.samples, np.ndarray):
-            raise RuntimeError("the samples are not in one dense buffer")
-        return self.samples.ctypes.data
+        """Where the samples lie end to end. If they are scattered, they are moved together."""
+        if isinstance(self.samples, np.ndarray):
+            return self.samples.ctypes.data
+        spans = [(each.ctypes.data, each.nbytes) for each in self.samples if each.size]
+        if any(sum(before) != after[0] for before, after in itertools.pairwise(spans)):
+            self._join()
+            return self.data_ptr()
+        return spans[0][0] if spans else 0
 
     def copy_to_external(self, ptr: Any) -> None:
         """Copy all samples, end to end, to an address."""
@@ -300,6 +358,12 @@ class TensorListCPU(TensorList):
     """What `TensorList` makes. A batch on a GPU is not one."""
 
     __slots__ = ()
+
+
+def same_size(old: DataType, new: DataType) -> np.dtype[Any]:
+    if old.numpy.itemsize != new.numpy.itemsize:
+        raise ValueError(f"{old.label} can't be read as {new.label}, as their sizes differ")
+    return new.numpy
 
 
 def with_batch_axis(dense: Any) -> Any:

@@ -3,7 +3,16 @@
 from feedline._frontend.branching import do_not_convert
 from feedline._frontend.decorator import pipeline_def
 from feedline._frontend.pipeline import Pipeline
+from feedline._frontend.settings import OperatorConcurrency, StreamPolicy
 from feedline.data_node import DataNode
 from feedline.pipeline import experimental
 
-__all__ = ["DataNode", "Pipeline", "do_not_convert", "experimental", "pipeline_def"]
+__all__ = [
+    "DataNode",
+    "OperatorConcurrency",
+    "Pipeline",
+    "StreamPolicy",
+    "do_not_convert",
+    "experimental",
+    "pipeline_def",
+]

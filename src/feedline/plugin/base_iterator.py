@@ -3,7 +3,9 @@
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
 
 from feedline._data import checkpoint as stored
 from feedline._data.cursor import Outputs, Phase, move, take
@@ -126,6 +128,22 @@ class _BaseIterator:
         """The next outputs of each pipeline."""
         return self._take_step(list)
 
+    def _schedule_runs(self, release_outputs: bool = True) -> None:
+        for cursor, pipeline in zip(self.__cursors, self._pipes, strict=True):
+            cursor.prefetch(pipeline.iter_setup)
+
+    def _advance_and_check_drop_last(self, *_: Any, **__: Any) -> bool:
+        """`_get_outputs` has advanced, and never gives a batch that is to be dropped."""
+        return False
+
+    def _remove_padded(self) -> tuple[np.ndarray, list[int]]:
+        """For each pipeline, whether to cut its batch, and where. `_get_outputs` has cut them."""
+        return np.zeros(len(self._pipes), bool), [self.batch_size] * len(self._pipes)
+
+    def _end_iteration(self) -> NoReturn:
+        self.__end_epoch()
+        raise StopIteration
+
     def _take_step(self, convert: Callable[[list[Outputs]], _Result]) -> _Result:
         """The next step, which counts as taken only when it is converted. Return it at once."""
         self.__follow_rank()
@@ -133,8 +151,7 @@ class _BaseIterator:
             if cursor.state.must_rewind:
                 cursor.settle()
             if cursor.is_at_end or not cursor.wait(pipeline.iter_setup, spare=1):
-                self.__end_epoch()
-                raise StopIteration
+                _BaseIterator._end_iteration(self)
         self._counter = (cursor.state.position.step + 1) * self.__samples_per_step
         return take(self.__cursors, convert, by_iterator=True)
 
@@ -267,6 +284,9 @@ class _BaseIterator:
 
     def _mistake(self, problem: str) -> ArgumentError:
         return refusal(type(self).__name__, problem)
+
+
+_DaliBaseIterator = _BaseIterator  # the name by which scripts derive their own iterators
 
 
 class _Loop:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from feedline._ir.errors import SampleError
 from feedline._ir.graph import Value
 from feedline._ir.shape import Dimension, DimensionLike, PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
@@ -89,6 +90,18 @@ class SliceWindow(Geometric):
         return changed
 
     def plan(self, plans: np.ndarray, layout: str, *inputs: Batch) -> None:
+        if all(each.is_dense_tensor() for each in (*self._fed.values(), *inputs)):
+            self._plan_together(plans, layout, *inputs)
+            return
+        for index in range(len(plans)):  # their numbers of axes differ, so they make no table
+            fed = {name: Batch([each.at(index)]) for name, each in self._fed.items()}
+            own = [Batch([each.at(index)]) for each in inputs]
+            try:
+                self.bind(self.context, fed)._plan_together(plans[index : index + 1], layout, *own)
+            except (ValueError, SampleError) as error:
+                raise SampleError(index, str(error)) from None
+
+    def _plan_together(self, plans: np.ndarray, layout: str, *inputs: Batch) -> None:
         chosen = np.arange(len(plans))[:, np.newaxis], self.axis_table(self.sliced_axes(layout))
         extent = plans[..., HIGH][chosen]
         with np.errstate(all="ignore"):  # infinities become NaN, which is outside any bounds

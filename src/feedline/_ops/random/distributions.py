@@ -427,8 +427,9 @@ class Choice(ShapedDraws):
         if items.shape.rank == 0 and items.dtype is not None:
             _require_whole(items.dtype.numpy)
         if None in (drawn.rank, items.shape.rank):
-            return TensorType(items.dtype, PartialShape(), "")
-        return TensorType(items.dtype, PartialShape([*drawn, *list(items.shape)[1:]]), "")
+            return TensorType(items.dtype, PartialShape(), "" if items.layout == "" else None)
+        layout = items.layout and _labels_of_picks(items.layout, len(drawn))
+        return TensorType(items.dtype, PartialShape([*drawn, *list(items.shape)[1:]]), layout)
 
     def run(self, items: Sample, like: Sample | None = None) -> Sample:
         source, shape = items.array, self.drawn_shape(like)
@@ -436,17 +437,18 @@ class Choice(ShapedDraws):
         counts = np.array([len(source)]) if source.ndim else source[np.newaxis]
         picks = self._picks(self.sample_index, counts, shape)[0, ...]
         out[...] = source.take(picks, 0) if source.ndim else picks
-        return Sample(out)
+        return Sample(out, _labels_of_picks(items.layout, len(shape)))
 
     def run_batch(self, items: Batch) -> Batch:
         if items.ndim() == 0:
             counts = items.as_array()
             return Batch(self._picks(0, counts, self.shape).astype(counts.dtype))
         sources, picks = items.samples, self._picks(0, items.shapes()[:, 0], self.shape)
+        layout = _labels_of_picks(items.layout(), len(self.shape))
         if not isinstance(sources, np.ndarray):
-            return Batch(np.array([x[y] for x, y in zip(sources, picks, strict=True)]))
+            return Batch(np.array([x[y] for x, y in zip(sources, picks, strict=True)]), layout)
         samples = np.arange(len(picks)).reshape(-1, *[1] * len(self.shape))
-        return Batch(np.ascontiguousarray(sources[samples, picks]))
+        return Batch(np.ascontiguousarray(sources[samples, picks]), layout)
 
     def _picks(self, first_sample: int, counts: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         _require_whole(counts.dtype)
@@ -468,6 +470,11 @@ class Choice(ShapedDraws):
             raise ValueError(f"'p' must sum to 1, not {total:g}")
         sums = np.cumsum(self.p or ())
         return sums / sums[-1]
+
+
+def _labels_of_picks(layout: str, drawn_rank: int) -> str:
+    """One item loses the first label, a row of items keeps it, and more axes have no names."""
+    return {0: layout[1:], 1: layout}.get(drawn_rank, "")
 
 
 def _require_whole(element: np.dtype) -> None:

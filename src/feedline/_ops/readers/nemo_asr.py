@@ -47,7 +47,7 @@ class NemoAsrReader(AudioDecoding, PathReader):
     max_duration: float = argument(0.0, "If above 0, leave out entries of more seconds.")
     read_sample_rate: bool = argument(True, "Also give the rate of the file, before resampling.")
     read_text: bool = argument(True, "Also give the text, as UTF-8 bytes.")
-    read_idxs: bool = argument(False, "Also give the entry's place among those that are kept.")
+    read_idxs: bool = argument(False, "Also give the entry's place among its manifest's kept ones.")
     normalize_text: bool = argument(False, "Retired. The text is always given as it is written.")
 
     def check(self) -> None:
@@ -90,6 +90,7 @@ class NemoAsrReader(AudioDecoding, PathReader):
         self.paths = Paths.packed("", names, np.array(name_starts)).mend_backslashes()
         self._texts, self._text_bounds = np.frombuffer(texts, np.uint8), np.array(text_bounds)
         self._places, self._times = np.reshape(places, (-1, 2)), np.reshape(times, (-1, 2))
+        self._firsts = self._places[:, 0].searchsorted(range(len(self._manifests)))
         return len(name_starts)
 
     def lengths(self, name: str | None) -> np.ndarray:
@@ -132,7 +133,8 @@ class NemoAsrReader(AudioDecoding, PathReader):
             count = int(min(duration * recording.rate, recording.length - start))
             waveform, _ = self.decoded(recording, start, count)
         text = self._texts[self._text_bounds[index] : self._text_bounds[index + 1]]
-        rate, place = np.array(recording.rate, np.float32), np.array([index], np.int64)
+        rate = np.array(recording.rate, np.float32)
+        place = np.array([index - self._firsts[self._places[index, 0]]], np.int64)
         outputs: list[np.ndarray] = [waveform, rate, text.copy(), place]
         return list(map(Sample, itertools.compress(outputs, self._wanted)))
 

@@ -1,5 +1,5 @@
 """Another of DALI's import paths for `Policy`."""
 
-from feedline.auto_aug.core._augmentation import Policy
+from feedline.auto_aug.core._augmentation import Augmentation, Policy
 
-__all__ = ["Policy"]
+__all__ = ["Augmentation", "Policy"]

@@ -8,6 +8,7 @@ if importlib.util.find_spec("torch") is None:
     )
 
 from feedline._frontend.namespaces import object_form as _object_form
+from feedline.pipeline import Pipeline
 from feedline.plugin.base_iterator import LastBatchPolicy
 from feedline.plugin.pytorch import fn
 from feedline.plugin.pytorch._iterators import (
@@ -17,6 +18,7 @@ from feedline.plugin.pytorch._iterators import (
     feed_ndarray,
     to_torch_type,
 )
+from feedline.tensors import TensorCPU, TensorGPU, TensorListGPU
 
 TorchPythonFunction = _object_form("TorchPythonFunction", fn.torch_python_function)
 
@@ -25,6 +27,10 @@ __all__ = [
     "DALIGenericIterator",
     "DALIRaggedIterator",
     "LastBatchPolicy",
+    "Pipeline",
+    "TensorCPU",
+    "TensorGPU",
+    "TensorListGPU",
     "TorchPythonFunction",
     "feed_ndarray",
     "fn",
