@@ -145,6 +145,11 @@ def test_faults_are_refused_on_the_host(shape, settings, problem):
         pipeline_of(node).run()
 
 
+def test_an_empty_image_is_warped_to_the_fill():
+    node = fn.warp_affine(batch([(0, 2, 3)]), matrix=[0.0] * 6, size=(2, 2), fill_value=7)
+    assert_equal_outputs(host_outputs(pipeline_of(node)), interpreted(node))
+
+
 @pytest.mark.large
 def test_photographs():
     data, angles = batch([(375, 500, 3), (224, 224, 3)]), fn.random.uniform(range=(-45, 45))

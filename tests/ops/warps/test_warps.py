@@ -108,6 +108,13 @@ def test_places_that_are_no_numbers_are_outside(interpolation):
     assert not result(fn.remap(image(), places, places, interp=interpolation)).any()
 
 
+@pytest.mark.parametrize("interpolation", [NEAREST, types.INTERP_LINEAR])
+def test_an_empty_image_is_warped_to_the_fill(interpolation):
+    options = {"matrix": AFFINE, "size": [2, 3], "fill_value": 7, "interp_type": interpolation}
+    warped = assert_backends_agree(fn.warp_affine(image(noise(4, 0, 3)), **options))
+    np.testing.assert_array_equal(warped, np.full((2, 3, 3), 7))
+
+
 def test_water_shifts_rows_and_columns():
     options = {"freq_x": 0, "freq_y": 0, "phase_x": np.pi / 2, "ampl_x": 2.5, "ampl_y": 1.5}
     np.testing.assert_array_equal(result(fn.water(image(), **options))[:-1, :-2], IMAGE[1:, 2:])

@@ -110,7 +110,7 @@ class PowerSpectrum(Spectral):
 
     def run(self, signal: Sample) -> np.ndarray:
         axis, shape = signals.axis_in(signal.array.ndim, self.axis), list(signal.array.shape)
-        if not shape[axis]:
+        if not (shape[axis] or self.nfft):
             raise ValueError("the signal is empty")
         size = self.nfft or shape[axis]
         shape[axis] = size // 2 + 1

@@ -19,7 +19,7 @@ from feedline._ops.context import Context
 from feedline._ops.conversion import convert
 from feedline._ops.frames import FrameOperator, ImageForms
 from feedline._ops.geometry.axis_filter import FLOAT
-from feedline._ops.geometry.plan import bordered
+from feedline._ops.geometry.plan import CONSTANT, bordered
 from feedline._ops.pasting.paste import fill_pixel
 from feedline._ops.schema import Floats, Interpolation
 from feedline._ops.warps import warp_kernel
@@ -192,7 +192,7 @@ class Warp(FrameOperator):
             has_channels = layout[-1] == "C"
             pairs = [(pixels, out) if has_channels else (pixels[..., None], out[..., None])]
         if out.size:
-            if not pixels.size:
+            if not pixels.size and border != CONSTANT:
                 raise ValueError("an image with no pixels can't be warped")
             colours = fill_pixel(fill, len(pairs) * pairs[0][0].shape[-1], pixels.dtype)
             for (source, target), part in zip(pairs, colours.reshape(len(pairs), -1), strict=True):

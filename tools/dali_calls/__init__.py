@@ -1,0 +1,1 @@
+"""Generated operator calls, run on DALI and on Feedline, and compared."""

@@ -1,0 +1,210 @@
+"""The differences that docs/differences.md lists, each under words from its row there.
+
+Few are simply excused. For most, a call must agree once the listed cause is taken out of it.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tools.dali_calls.generating import SCHEMAS
+from tools.dali_calls.running import Call, Member, Tensors
+
+Rewrite = Callable[[Call], Call | None]
+
+_COMPARISONS = {f"operator.{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_SPREADS = ("reductions.variance", "reductions.std_dev")
+NEAREST = Member("INTERP_NN")
+RESIZES = ("resize", "resize_crop_mirror", "tensor_resize")
+
+
+def _with(call: Call, **arguments: Any) -> Call:
+    return replace(call, arguments=call.arguments | arguments)
+
+
+def _mapped(tensors: Tensors, change: Callable[..., Any], *others: list[Any]) -> Tensors:
+    return Tensors([np.array(x) for x in map(change, tensors.samples, *others)], tensors.layout)
+
+
+def _two_tensors(call: Call) -> bool:
+    is_arithmetic = call.operator not in SCHEMAS
+    return is_arithmetic and [type(each) for each in call.inputs] == [Tensors, Tensors]
+
+
+def _positive_axes(call: Call) -> Call | None:
+    axes = call.arguments.get("axes", ())
+    if call.operator in ("squeeze", "erase") and min(axes, default=0) < 0:
+        return _with(call, axes=[each % call.inputs[0].samples[0].ndim for each in axes])
+    return None
+
+
+def _compared_as_floats(call: Call) -> Call | None:
+    kinds = {each.samples[0].dtype.kind for each in call.inputs if isinstance(each, Tensors)}
+    if call.operator in _COMPARISONS and kinds == {"i", "f"}:
+        return replace(call, inputs=[_mapped(each, np.float64) for each in call.inputs])
+    return None
+
+
+def _broadcast(call: Call) -> Call | None:
+    if not _two_tensors(call):
+        return None
+    pairs = list(map(np.broadcast_arrays, *(each.samples for each in call.inputs)))
+    layout = max((each.layout for each in call.inputs), key=len)
+    layout *= len(layout) == pairs[0][0].ndim
+    inputs = [
+        Tensors([np.array(pair[side], order="C") for pair in pairs], layout) for side in (0, 1)
+    ]
+    return replace(call, inputs=inputs) if len(pairs) > 1 else None
+
+
+def _reduced(call: Call) -> list[int]:
+    samples, layout = call.inputs[0]
+    if "axis_names" in call.arguments:
+        return list(map(layout.index, call.arguments["axis_names"]))
+    return [each % samples[0].ndim for each in call.arguments.get("axes", range(samples[0].ndim))]
+
+
+def _every_mean(call: Call) -> Call | None:
+    if call.operator not in _SPREADS or call.inputs[1].samples[0].ndim:
+        return None
+    data, means = call.inputs
+    shapes = [np.delete(np.array(x.shape, int), _reduced(call)) for x in data.samples]
+    return replace(call, inputs=[data, _mapped(means, lambda x, y: np.full(y, x), shapes)])
+
+
+def _every_channel(call: Call) -> Call | None:
+    given = call.arguments
+    if call.operator == "paste" and (count := call.inputs[0].samples[0].shape[-1]) > 3:
+        return _with(call, n_channels=count)
+    count = len(given.get("fill_values", ()))
+    if call.operator == "crop_mirror_normalize" and count > 1:
+        changes = {}
+        for name, default in ("mean", [0.0]), ("std", [1.0]):
+            value = given.get(name, default)
+            is_fed = isinstance(value, Tensors)
+            changes[name] = (
+                _mapped(value, lambda x: np.resize(x, count))
+                if is_fed
+                else np.resize(value, count).tolist()
+            )
+        return _with(call, **changes)
+    return None
+
+
+def _fed_mask(call: Call) -> Call | None:
+    if call.operator in ("water", "sphere") and call.arguments.get("mask") == 0:
+        return _with(call, mask=Tensors([np.array(0, "i4") for _ in call.inputs[0].samples]))
+    return None
+
+
+def _least_extent_of_one(call: Call) -> Call | None:
+    if call.operator != "pad" or (shape := call.arguments.get("shape")) is None:
+        return None
+    if isinstance(shape, Tensors):
+        return _with(call, shape=_mapped(shape, lambda x: x + (x == 0)))
+    return _with(call, shape=[each or 1 for each in shape])
+
+
+def _no_kept_aspect(call: Call) -> Call | None:
+    if call.operator == "tensor_resize" and call.arguments.get("mode", "").startswith("not_"):
+        is_partial = len(_reduced(call)) < call.inputs[0].samples[0].ndim
+        return _with(call, mode="stretch") if is_partial else None
+    return None
+
+
+def _forward_region(call: Call) -> Call | None:
+    given = call.arguments
+    if call.operator not in RESIZES or "roi_start" not in given:
+        return None
+    start, end = given["roi_start"], given["roi_end"]
+    is_reversed = np.max(start.samples if isinstance(start, Tensors) else start) > 0.5
+    if is_reversed and not given.keys().isdisjoint(["resize_x", "resize_y"]):
+        return _with(call, roi_start=end, roi_end=start)
+    return None
+
+
+def _signed_result(call: Call) -> Call | None:
+    if call.operator != "audio_resample":
+        return None
+    dtype = call.arguments.get("dtype", Member(call.inputs[0].samples[0].dtype.name.upper()))
+    return _with(call, dtype=Member("FLOAT")) if dtype.name.startswith("UINT") else None
+
+
+def _single_precision(call: Call) -> Call | None:
+    if (
+        call.operator in ("laplacian", "gaussian_blur")
+        and call.inputs[0].samples[0].dtype == np.float16
+    ):
+        return replace(call, inputs=[_mapped(call.inputs[0], np.float32)])
+    return None
+
+
+def _no_zero_roots(call: Call) -> Call | None:
+    if call.operator != "math.rsqrt":
+        return None
+    return replace(call, inputs=[_mapped(call.inputs[0], lambda x: x + (x == 0))])
+
+
+def _one_filter(call: Call) -> Call | None:
+    filters = call.arguments.get("min_filter"), call.arguments.get("mag_filter")
+    if call.operator in RESIZES and NEAREST in filters and "roi_start" in call.arguments:
+        return _with(call, min_filter=NEAREST, mag_filter=NEAREST)
+    return None
+
+
+def _no_ties(call: Call) -> Call | None:
+    is_nearest = NEAREST in [x for x in call.arguments.values() if type(x) is Member]
+    if call.operator not in RESIZES or not is_nearest or "roi_start" in call.arguments:
+        return None
+    samples, layout = call.inputs[0]
+    is_volume = "D" in layout if layout else samples[0].ndim > 3
+    count = len(_reduced(call)) if call.operator == "tensor_resize" else 2 + is_volume
+    shift = 2.0**-12
+    return _with(call, roi_start=[shift] * count, roi_end=[1 + shift] * count, roi_relative=True)
+
+
+def _has_no_spread(call: Call, found: str) -> bool:
+    if call.operator not in _SPREADS or not found.startswith("values"):
+        return False
+    axes, ddof = _reduced(call), call.arguments.get("ddof", 0)
+    counts = [np.prod(np.take(x.shape, axes)) if axes else 1 for x in call.inputs[0].samples]
+    return min(counts) <= ddof or (not axes and found.endswith("not 0.0"))
+
+
+def _refused(words: str) -> Callable[[Call, str], bool]:
+    return lambda _, found: found.startswith("refused") and words in found
+
+
+EQUIVALENT: dict[str, Rewrite] = {
+    "Negative `axes`": _positive_axes,
+    "A negative integer and a negative float": _compared_as_floats,
+    "Each sample broadcasts by itself": _broadcast,
+    "One `mean` for all the results": _every_mean,
+    "One value for all channels": _every_channel,
+    "A constant `mask=0`": _fed_mask,
+}
+"""DALI's result for the rewritten call must be Feedline's for the original."""
+
+AVOIDABLE: dict[str, Rewrite] = {
+    "`rsqrt(0)` is infinite": _no_zero_roots,
+    "0 in the `shape` of `pad`": _least_extent_of_one,
+    "only the listed axes": _no_kept_aspect,
+    "A reversed region flips every axis": _forward_region,
+    "An unsigned result is silent": _signed_result,
+    "sum float16 as float32": _single_precision,
+    "nearest-neighbour is only one of its two filters": _one_filter,
+    "exactly between two pixels": _no_ties,
+}
+"""The libraries must agree on the rewritten call."""
+
+EXCUSED: dict[str, Callable[[Call, str], bool]] = {
+    "no more than `ddof` elements": _has_no_spread,
+    "`color_twist` needs 3 channels": _refused("number of channels must be 3"),
+    "Sequences with no frames": _refused("the sequence has no frames"),
+    "resizing an empty image": _refused("an image with no pixels can't be resized"),
+    "warping one with no fill": _refused("an image with no pixels can't be warped"),
+    "a pixel of an empty mask": _refused("the mask has no pixels"),
+    "`None` as an index": _refused("None means `:` in DALI"),
+}
