@@ -77,6 +77,8 @@ def servers_for(code, workplace, monkeypatch):
 def test_an_example_runs(name, workplace, monkeypatch):
     if "openvino" in EXAMPLES[name] and sys.version_info < (3, 11):
         pytest.skip("OpenVINO needs Python 3.11")
+    if "import tensorflow" in EXAMPLES[name]:
+        pytest.skip("plugin/test_tensorflow.py runs it")
     script = workplace / "example.py"
     script.write_text(EXAMPLES[name], "utf-8")
     with servers_for(EXAMPLES[name], workplace, monkeypatch):

@@ -235,7 +235,7 @@ def test_a_peekable_output_keeps_its_shape():
     pipeline = pipeline_def(lambda: fn.external_source(batches))(batch_size=2)
     iterator = DALIGenericPeekableIterator(pipeline, ["x"])
     next(iterator)
-    with pytest.raises(PipelineError, match=r"was .*\(2, 1\)"):
+    with pytest.raises(PipelineError, match=r"was .*2, 1.*, and is .*2, 3"):
         next(iterator)
 
 

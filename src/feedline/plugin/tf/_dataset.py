@@ -13,7 +13,7 @@ from feedline.pipeline import Pipeline
 from feedline.plugin.tf._outputs import spec_of
 from feedline.plugin.tf._passes import Feeds, Pass, checked_settings, citing_output
 
-MIN_TENSORFLOW_VERSION = Version("2.18")  # the first that works with NumPy 2
+MIN_TENSORFLOW_VERSION = Version("2.18.1")  # the first that allows NumPy 2 and ml_dtypes 0.5
 
 
 def dataset_compatible_tensorflow() -> bool:

@@ -1,6 +1,7 @@
 """One pass over a pipeline's data. Each runs its own copy, so that none disturbs another."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -91,8 +92,16 @@ class Pass(Pipeline):
 
     def __next__(self) -> tuple[np.ndarray, ...]:
         """An array for each dense output, and three for each sparse one."""
+        try:
+            batches = self.run()
+        except PipelineError:
+            # Python's exit stops the workers, while TensorFlow may still be prefetching.
+            is_exit = not threading.main_thread().is_alive()
+            if is_exit and Pipeline._executor(self).workers.stopping:
+                raise StopIteration from None
+            raise
         arrays: list[np.ndarray] = []
-        for number, (batch, spec) in enumerate(zip(self.run(), self._specs, strict=True)):
+        for number, (batch, spec) in enumerate(zip(batches, self._specs, strict=True)):
             with citing_output(number, PipelineError):
                 if isinstance(spec, tf.SparseTensorSpec):
                     arrays += _outputs.sparse(batch.as_cpu(), spec.dtype)

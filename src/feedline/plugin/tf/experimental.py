@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from feedline._ir.errors import refusal
@@ -119,7 +118,7 @@ def _batches(given: Input, size: int, is_text: bool) -> Iterator[tuple[Any, str 
         yield batch, given.layout
 
 
-def _grouped(samples: Iterator[np.ndarray], size: int) -> Iterator[list[np.ndarray]]:
+def _grouped(samples: Iterator[Any], size: int) -> Iterator[list[Any]]:
     while len(batch := list(itertools.islice(samples, size))) == size:
         yield batch
     if batch:
