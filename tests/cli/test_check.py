@@ -114,8 +114,9 @@ def test_tables_are_checked_by_row():
     images = [x and {"bytes": x, "path": None} for x in (JPEG, JPEG, None, CUT)]
     write({"d/README.md": b"x", "e/a.jpg": JPEG, "e/b.jpg": CUT})
     parquet.write_table(pa.table({"text": list("abcd"), "image": images}), "d/t.parquet", 2)
-    (problem,), summary = check("d")
-    assert "t.parquet" in problem and summary == "Checked: 4. Broken: 1."
+    (missing, cut), summary = check("d")
+    assert "row 2: 'image' has no value" in missing and "t.parquet, row 3" in cut
+    assert summary == "Checked: 4. Broken: 2."
     write({"t.csv": b"caption,image\na cat,a.jpg\na dog,b.jpg\n"})
     assert check("t.csv", "--file-column", "image", "--file-root", "e")[1].endswith("Broken: 1.")
     assert "--file-column" in CliRunner().invoke(app, ["check", "t.csv"]).output

@@ -87,3 +87,23 @@ def test_the_hub_is_listed_and_read_and_keeps_the_token(tmp_path, monkeypatch):
             fn.readers.parquet(paths=root)
         with pytest.raises(FileNotFoundError):
             access.size_of("hf://datasets/lab/none/a.parquet")
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["train.csv", "eval.csv"], "several splits"),
+        (["trainset/a.csv", "testset/a.csv"], "several splits"),
+        (["data.csv", "test.csv"], "several splits"),
+        (["t.csv", "t.arrow"], "several formats"),
+    ],
+)
+def test_a_folder_that_is_not_one_dataset_is_refused(here, names, cause):
+    here(*names)
+    with pytest.raises(ValueError, match=cause):
+        shard_files(["."], ["*.csv", "*.arrow"])
+
+
+def test_what_datasets_leaves_beside_its_data_is_no_shard(here):
+    here("d/data-0.arrow", "d/cache-1a2b.arrow")
+    assert shard_files(["d"], ["*.arrow"]) == ["d/data-0.arrow"]

@@ -53,7 +53,6 @@ class Dataset(NamedTuple):
     outputs: Callable[[], Any]
     """Calls a reader, and returns its outputs."""
     is_container: bool = False
-    is_table: bool = False
 
 
 class Files(NamedTuple):
@@ -106,9 +105,9 @@ def _table(path: str, files: Files) -> Dataset:
     given: dict[str, Any] = {"file_columns": files.columns, "file_root": files.root}
 
     def columns() -> Any:
-        return list(fn.readers.parquet(paths=[path], on_null="empty", **given).values())
+        return list(fn.readers.parquet(paths=[path], **given).values())
 
-    return Dataset(path, columns, is_container=True, is_table=True)
+    return Dataset(path, columns, is_container=True)
 
 
 def _is_folder(path: str) -> bool:
@@ -294,7 +293,7 @@ class _Inspector:
         return None
 
     def _contents(self, index: int) -> list[tuple[int, str, np.ndarray]]:
-        """The outputs that are bytes, but not a tar's absent members or a table's nulls."""
+        """The outputs that are bytes, but not a tar's absent members."""
         count = self._reader.sample_count
 
         def upcoming(most: int) -> np.ndarray:
@@ -306,5 +305,5 @@ class _Inspector:
             (port, name, data)
             for port, batch in outputs
             if batch.dtype is DataType.UINT8 and (name := batch.source_of(0))
-            if (data := batch.at(0)).ndim == 1 and (len(data) or not self._dataset.is_table)
+            if (data := batch.at(0)).ndim == 1
         ]

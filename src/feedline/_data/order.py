@@ -83,8 +83,9 @@ class Order:
             leader=reader.node.name,
             steps=steps,
         ).in_windows(window, reader)
-        if caveat := order._caveat(reader):
-            reader.node.origin.warn(caveat)
+        for part in reader.readers if isinstance(reader, Blended) else [reader]:
+            if isinstance(part, BlockReader) and (caveat := order._caveat(part, part is reader)):
+                part.node.origin.warn(caveat)
         return order
 
     def in_windows(self, window: Window | None, reader: Reader) -> "Order":
@@ -92,15 +93,14 @@ class Order:
         blocks = reader.blocks if window and isinstance(reader, BlockReader) else None
         return replace(self, window=window, blocks=blocks)
 
-    def _caveat(self, reader: Reader) -> str | None:
-        if not isinstance(reader, BlockReader):
-            return None
-        if self._block_shuffles and self.window and self.blocks:
-            count, windows = len(self.blocks.counts), self.blocks.shares(self.window).sum()
-            if windows > 1 and count / windows < _FEW_BLOCKS:
+    def _caveat(self, reader: BlockReader, is_alone: bool) -> str | None:
+        is_windowed = self._block_shuffles if is_alone else reader.prefers_blocks
+        if self.window and is_windowed:
+            mixed = _blocks_mixed(reader.blocks, self.window, self.shard_count if is_alone else 1)
+            if mixed < _FEW_BLOCKS:
                 return (
-                    f"a window holds only about {max(round(count / windows), 1)} of the {count} "
-                    "blocks, so a batch mixes only those; raise 'shuffle_window_bytes' or "
+                    f"a batch may mix only about {max(round(mixed), 1)} of the "
+                    f"{len(reader.blocks.counts)} blocks; raise 'shuffle_window_bytes' or "
                     "'shuffle_window', or write smaller shards or row groups"
                 )
         jumps = self.window is None and (self.lookup or self._shuffles) and reader.needs_blocks
@@ -117,13 +117,22 @@ class Order:
 
     @functools.cached_property
     def _block_shuffles(self) -> bool:
-        """A dataset that fits in one window is shuffled whole, unless shards have blocks enough."""
-        if not (self.window and self.blocks and self._shuffles):
+        """A dataset that fits is shuffled whole, unless shards can read less and still mix well."""
+        window, blocks = self.window, self.blocks
+        if not (window and blocks and self._shuffles):
             return False
-        can_share = (
-            self.shard_count > 1 and len(self.blocks.counts) >= _FEW_BLOCKS * self.shard_count
-        )
-        return can_share or self.blocks.shares(self.window).sum().round(9) > 1
+        if _blocks_mixed(blocks, window, self.shard_count) >= _FEW_BLOCKS:
+            return self.shard_count > 1 or _window_count(blocks, window) > 1
+        if window.least_blocks > 1:  # no number of samples was asked for
+            return blocks.byte_counts.sum() > window.byte_count
+        return _window_count(blocks, window) > 1
+
+    @functools.cached_property
+    def _held(self) -> Window | None:
+        """What the reader keeps in memory for this order."""
+        if self.window and self.blocks and self._shuffles and not self._block_shuffles:
+            return Window.of_bytes(self.window.byte_count)
+        return self.window
 
     @property
     def sampler(self) -> "Sampler | None":
@@ -147,7 +156,7 @@ class Order:
             visits = [Visit(self.visit_seed, *each) for each in places]
         upcoming = functools.partial(self._upcoming, tick, batch_size)
         indices = self._indices(tick, batch_size, 0, tick.size)
-        return Indices(indices, upcoming, visits, self.window if self.partners is None else None)
+        return Indices(indices, upcoming, visits, self._held if self.partners is None else None)
 
     @functools.cached_property
     def dataset(self) -> Dataset:
@@ -248,6 +257,18 @@ class Order:
 
     def _padded_length(self, batch_size: int) -> int:
         return -(-self.longest_shard // batch_size) * batch_size
+
+
+def _window_count(blocks: Blocks, window: Window) -> float:
+    return blocks.shares(window).sum().round(9)
+
+
+def _blocks_mixed(blocks: Blocks, window: Window, shard_count: int) -> float:
+    """How many a batch draws on, in the window of the block with the most samples."""
+    parts = max(_window_count(blocks, window), shard_count)
+    if parts <= 1:
+        return np.inf
+    return min(len(blocks.counts) / parts, 1 + blocks.starts[-1] / parts / blocks.counts.max() * 2)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._datasets.tables import arrow
+from feedline._datasets.text_tables import arrow
 from feedline._ir.errors import suggest
 from feedline._ir.shape import PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
@@ -85,6 +85,8 @@ def type_of(array: Any) -> TensorType:
     while _is_list(array.type):
         extents.append(str(getattr(array.type, "list_size", "?")))
         array = _plain(array.flatten())
+    if _is_media(array.type) or _is_binary(array.type):
+        raise ValueError("a column with a list of files can't be read; leave it out of 'columns'")
     if not _is_number(array.type):
         return _OBJECT
     return TensorType(DataType.of(array.type.to_pandas_dtype()), PartialShape(extents), "")
@@ -162,6 +164,8 @@ def _of_numbers(array: Any, wanted: TensorType) -> tuple[np.ndarray, list[Any]]:
 
 def _converted(array: Any, dtype: np.dtype[Any]) -> np.ndarray:
     """PyArrow refuses a cast that changes a whole number. Floats may lose digits."""
+    if dtype.kind == "b" and str(array.type) not in ("bool", "null"):
+        raise ValueError(f"it is {array.type}, not bool")
     array = array.cast(arrow().from_numpy_dtype(dtype), safe=dtype.kind != "f")
     values = np.zeros(len(array), dtype)
     values[~_nulls(array)] = array.drop_null().to_numpy(zero_copy_only=False)

@@ -26,7 +26,10 @@ _PATTERN = re.compile(rf"{_WILDCARD.pattern}|{_BRACES}")
 _SAMPLE_PATTERN = re.compile(rf"\*|{_BRACES}")
 _QUERY = re.compile(r"(?i)(https?://[^?]*|.*://.*(?=\?versionId=))(\?.*)", re.DOTALL)
 _COMPANIONS = (".idx", ".index", ".crc", ".lock", ".incomplete", ".metadata")
-_SPLIT = re.compile(r"(?i)(?<![a-z])(train|val|test|dev)(?:ing|id|idation)?(?![a-z])")
+_SPLIT = re.compile(
+    r"(?i)(?<![a-z])(train|val|test|dev|eval|holdout)(?:ing|id|idation|uation)?(?:set)?(?![a-z])"
+)
+_BY_PRODUCT = re.compile(r"(^|/)cache-\w+\.arrow$")  # what `datasets` leaves beside its data
 
 
 def shard_files(names: Sequence[str], endings: Sequence[str] = ()) -> list[str]:
@@ -146,12 +149,20 @@ def _in_folder(root: str, endings: Sequence[str]) -> list[str]:
     """At any depth. To take two splits for one dataset would train on the test set."""
     names = [below + name for below, files in walk(root) for name in files]
     names = [x for x in names if x.endswith(_COMPANIONS) == endings[0].endswith(_COMPANIONS)]
-    wanted = re.compile("|".join(map(fnmatch.translate, endings)), re.IGNORECASE)
-    names = sorted((x for x in names if wanted.match(x.rpartition("/")[2])), key=os.fsencode)
-    place = repr(access.shown(root))
+    kinds = {}
+    for name in sorted((x for x in names if not _BY_PRODUCT.search(x)), key=os.fsencode):
+        own = name.rpartition("/")[2].lower()
+        if kind := next((x for x in endings if fnmatch.fnmatchcase(own, x)), None):
+            kinds[name] = kind
+    names, place = list(kinds), repr(access.shown(root))
     if not names:
         raise ValueError(f"no file in the folder {place} is named like {', '.join(endings)}")
-    splits = {found[-1].lower(): x for x in reversed(names) if (found := _SPLIT.findall(x))}
+    if other := next((x for x in names if kinds[x] != kinds[names[0]]), None):
+        raise ValueError(
+            f"the folder {place} holds several formats, as {names[0]!r} and {other!r}, which may "
+            f"have the same samples; name the files by a pattern such as {kinds[other]!r}"
+        )
+    splits = {["train", *_SPLIT.findall(x)][-1].lower(): x for x in reversed(names)}
     if len(splits) > 1:
         first, second = list(splits.values())[:2]
         raise ValueError(

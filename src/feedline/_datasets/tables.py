@@ -1,23 +1,22 @@
 """Tables in Parquet, Arrow, CSV and JSON Lines files, or in memory, as groups of rows."""
 
 import csv
-import functools
-import importlib
+import errno
 import io
-import json
 import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 
-from feedline._codecs.media import medium_named
+from feedline._datasets import text_tables
 from feedline._datasets.index_files import quoted
 from feedline._datasets.parquet_pages import Declined, Place, byte_strings
+from feedline._datasets.text_tables import arrow
 from feedline._io import access, compression
-from feedline._ir.errors import import_extra
 from feedline._native.deferred import deferred
 
 imagecodecs = deferred("imagecodecs")
@@ -35,14 +34,9 @@ _LFS_POINTER = b"version https://git-lfs"
 _HEAD_BYTES = 32
 _CODECS = ("UNCOMPRESSED", "SNAPPY", "ZSTD")
 _LARGE_VALUE = 8 << 10  # bytes; below this, Python for each value costs more than two copies
-_LONGEST_ROW = 64 << 20  # in text
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_MADE_UP_TITLES = re.compile(r",?0(,1(,2(,\d+)*)?)?")  # by pandas
-
-
-def arrow(module: str = "") -> Any:
-    import_extra("pyarrow", "parquet")
-    return importlib.import_module(f"pyarrow.{module}".rstrip("."))
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,17}")
+_PARTITION = re.compile(r"(?<![^/])(\w+)=([^/]*)(?=/)")  # a folder such as `label=3`
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}
 
 
 class Table:
@@ -65,15 +59,26 @@ class Table:
         """A quicker way to a column of files: their places, and what keeps that memory."""
         raise Declined
 
+    def require_unchanged(self) -> None:
+        """Or what was read by the old layout could pass for sound data."""
+
 
 class _Parquet(Table):
     is_held = False
 
     def __init__(self, path: str) -> None:
-        self.name, self._path, self._size, self.rows = path, path, access.size_of(path), None
+        self.name, self._path, self.rows = path, path, None
+        self._size, self._tag = access.version_of(path)
         self._metadata = None
         file = self._open()
         self._metadata, self.schema = file.metadata, file.schema_arrow
+        self._partitions = {
+            name: arrow().scalar(int(text) if _WHOLE.fullmatch(text) else unquote(text))
+            for name, text in _PARTITION.findall(access.shown(path).replace(os.sep, "/"))
+            if name not in self.schema.names
+        }
+        for name, value in self._partitions.items():
+            self.schema = self.schema.append(arrow().field(name, value.type))
         self._leaves = {file.schema.column(x).path: x for x in range(len(file.schema))}
 
     def sizes(self, fields: Collection[str]) -> list[tuple[int, int]]:
@@ -81,13 +86,22 @@ class _Parquet(Table):
         prefixes = tuple(f"{field}." for field in fields)
         wanted = [number for x, number in self._leaves.items() if f"{x}.".startswith(prefixes)]
         return [
-            (group.num_rows, sum(group.column(x).total_uncompressed_size for x in wanted))
+            (group.num_rows, sum(_decoded_size(group.column(x)) for x in wanted))
             for group in map(metadata.row_group, range(metadata.num_row_groups))
         ]
 
     def read(self, group: int, fields: Collection[str]) -> Any:
         with _blaming(f"row group {group} is damaged"):
-            return self._open().read_row_group(group, list(fields), use_threads=False)
+            stored = [field for field in fields if field not in self._partitions]
+            content = self._open().read_row_group(group, stored, use_threads=False)
+        for name, value in self._partitions.items():
+            content = content.append_column(name, arrow().repeat(value, content.num_rows))
+        return content
+
+    def require_unchanged(self) -> None:
+        size, tag = access.version_of(self._path)
+        if size != self._size or (tag and self._tag and tag != self._tag):
+            raise OSError(errno.ESTALE, "the file has changed since the pipeline was built")
 
     def large_bytes(self, group: int, name: str) -> tuple[list[Place], list[Any]]:
         metadata: Any = self._metadata
@@ -122,6 +136,12 @@ class _Parquet(Table):
         )
 
 
+def _decoded_size(chunk: Any) -> int:
+    """Numbers may be stored in far fewer bytes than they take."""
+    width = _WIDTHS.get(chunk.physical_type, 8)
+    return max(chunk.total_uncompressed_size, chunk.num_values * width)
+
+
 class _Ranges(io.RawIOBase):
     """A file that reads just what is asked for. PyArrow asks for a whole column at once."""
 
@@ -145,7 +165,14 @@ class _Ranges(io.RawIOBase):
 def _blaming(problem: str) -> Iterator[None]:
     try:
         yield
-    except (arrow().ArrowException, OSError, ValueError, csv.Error) as error:
+    except (
+        arrow().ArrowException,
+        OSError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        csv.Error,
+    ) as error:
         if isinstance(error, OSError) and error.errno is not None:
             raise
         raise ValueError(f"{problem}: {str(error).strip()}") from None
@@ -170,7 +197,7 @@ def open_table(path: str, texts: Collection[str] = ()) -> Table:
         content: Any = access.read_whole(path)
         if compression.compression_of(head) not in (None, "zlib"):  # a title may look like zlib
             content = compression.decompress(content, access.shown(path))
-        return Table(path, _from_text(_as_utf8(content), texts))
+        return Table(path, text_tables.parsed(content, texts))
 
 
 def held_table(dataset: Any) -> Table:
@@ -190,46 +217,3 @@ def held_table(dataset: Any) -> Table:
     # After `shuffle`, `select` or `filter`. The public way to these rows would copy them all.
     rows = None if dataset._indices is None else dataset._indices.column(0).to_numpy()
     return Table("the dataset", dataset.data.table, rows)
-
-
-def _as_utf8(content: bytes) -> bytes:
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell redirects
-    try:
-        return content.decode("utf-16" if is_wide else "utf-8-sig").lstrip("\r\n").encode()
-    except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
-
-
-def _from_text(content: bytes, texts: Collection[str]) -> Any:
-    start = content[:_HEAD_BYTES].lstrip()
-    if start.startswith(b"["):
-        return arrow().Table.from_struct_array(arrow().array(json.loads(content)))
-    read = functools.partial(_from_json_lines if start.startswith(b"{") else _from_csv, content)
-    table = read(texts)
-    # PyArrow makes times of what looks like them, and they would come back in another spelling.
-    times = [field.name for field in table.schema if arrow().types.is_temporal(field.type)]
-    return read([*texts, *times]) if times else table
-
-
-def _from_json_lines(content: bytes, texts: Collection[str]) -> Any:
-    pa, module = arrow(), arrow("json")
-    known = pa.schema([(name, pa.string()) for name in texts if "." not in name])
-    options = module.ReadOptions(block_size=_LONGEST_ROW)
-    return module.read_json(pa.BufferReader(content), options, module.ParseOptions(known))
-
-
-def _from_csv(content: bytes, texts: Collection[str]) -> Any:
-    pa, module = arrow(), arrow("csv")
-    header = re.match(rb"[^\r\n]*", content)[0].decode()  # type: ignore[index]
-    rows = {x: next(csv.reader([header], delimiter=x), []) for x in ",\t;"}
-    delimiter = max(rows, key=lambda each: len(rows[each]))
-    titles = [title.strip() for title in rows[delimiter]]
-    is_data = any(_NUMBER.fullmatch(x) or medium_named(x) for x in titles)
-    if is_data and not _MADE_UP_TITLES.fullmatch(",".join(titles)):
-        raise ValueError(f"its first line must name the columns, but is {header[:80]!r}")
-    return module.read_csv(
-        pa.BufferReader(content + b"\n"),
-        module.ReadOptions(block_size=_LONGEST_ROW, column_names=titles, skip_rows=1),
-        module.ParseOptions(delimiter=delimiter, newlines_in_values=True),
-        module.ConvertOptions(column_types=dict.fromkeys(texts, pa.string())),
-    )

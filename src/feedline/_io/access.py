@@ -69,6 +69,14 @@ def size_of(path: str) -> int:
         return file.seek(0, os.SEEK_END)
 
 
+def version_of(path: str) -> tuple[int, object]:
+    """Its size, and what changes with its content, or None if nothing tells."""
+    if is_remote(path):
+        return remote.version_of(path).result()
+    status = _persist(path, os.stat, path)
+    return status.st_size, status.st_mtime_ns
+
+
 def read_whole(path: str) -> bytes:
     if is_remote(path):
         return remote.read_whole(path).result()

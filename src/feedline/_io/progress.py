@@ -2,9 +2,11 @@
 
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+
+from feedline._io.background import Background
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -34,11 +36,13 @@ def scanned(
                 worked + used,
             )
             yield result
-        threads = ThreadPoolExecutor(_FILES_AT_ONCE)
+        threads = Background(_FILES_AT_ONCE, "feedline scan")
         try:
-            yield from threads.map(scan, files[done:])
+            answers = deque(threads.submit(scan, file) for file in files[done:])
+            while answers:
+                yield answers.popleft().result()
         finally:
-            threads.shutdown(cancel_futures=True)
+            threads.stop()
 
     return tracked(results(), len(files), description)
 

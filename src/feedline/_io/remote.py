@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from feedline._io.shard_cache import CachedStore, caches
-from feedline._io.stores import BlockingStore, Store, as_os_error, may_pass, wait_asked_for
+from feedline._io.stores import BlockingStore, Store, Version, as_os_error, may_pass, wait_asked_for
 from feedline._io.web import WebStore
 from feedline._ir.errors import PipelineError, import_extra, without_credentials
 
@@ -31,6 +31,10 @@ _jitter = random.Random()  # the user's seeded generator must not be drawn from
 
 def size_of(url: str) -> Future[int]:
     return _start(url, lambda store: _persist(url, store, store.size))
+
+
+def version_of(url: str) -> Future[Version]:
+    return _start(url, lambda store: _persist(url, store, store.version))
 
 
 def read_whole(url: str) -> Future[bytes]:

@@ -41,6 +41,7 @@ class ShardCache:
         self._folder, self._limit = Path(folder).absolute() / "feedline-shards", limit
         self._opened, self.is_full = time.time(), False
         self.versions: dict[str, tuple[float, Version]] = {}
+        self.fetching: dict[str, asyncio.Future[dict[str, memoryview]]] = {}
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         try:
             with self._ledger(_TABLES) as ledger:
@@ -144,19 +145,35 @@ class CachedStore(Store):
         if missing := [number for number, chunk in enumerate(chunks) if chunk is None]:
             if self._cache.is_full:
                 return await self._store.part(offset, size)
-            first, past = missing[0], missing[-1] + 1
-            fresh = memoryview(await self._store.part(starts[first], (past - first) * CHUNK))
-            if await self.version(0) != version:
-                return await self._store.part(offset, size)
-            pieces = [fresh[x : x + CHUNK] for x in range(0, (past - first) * CHUNK, CHUNK)]
-            chunks[first:past] = pieces
-            with self._despite_the_disk():
-                kept = dict(zip(names[first:past], pieces, strict=True))
-                await asyncio.to_thread(self._cache.keep, kept)
+            # A neighbouring range may be fetching the chunks at either end.
+            fetching = self._cache.fetching
+            if own := [number for number in missing if names[number] not in fetching]:
+                run = names[own[0] : own[-1] + 1]
+                task = asyncio.ensure_future(self._fetch(starts[own[0]], run, version))
+                task.add_done_callback(lambda done: done.cancelled() or done.exception())
+                fetching.update(dict.fromkeys(run, task))
+            for number, task in [(x, fetching[names[x]]) for x in missing]:
+                if not (fresh := await asyncio.shield(task)):
+                    return await self._store.part(offset, size)
+                chunks[number] = fresh[names[number]]
         return b"".join(
             memoryview(chunk or b"")[max(offset - start, 0) : offset + size - start]
             for chunk, start in zip(chunks, starts, strict=True)
         )
+
+    async def _fetch(self, start: int, names: list[str], version: Version) -> dict[str, memoryview]:
+        """Keep and return these chunks. There are none if the file changed meanwhile."""
+        try:
+            fresh = memoryview(await self._store.part(start, len(names) * CHUNK))
+            if await self.version(0) != version:
+                return {}
+            chunks = {name: fresh[number * CHUNK :][:CHUNK] for number, name in enumerate(names)}
+            with self._despite_the_disk():
+                await asyncio.to_thread(self._cache.keep, chunks)
+            return chunks
+        finally:
+            for name in names:
+                self._cache.fetching.pop(name, None)
 
     @contextmanager
     def _despite_the_disk(self) -> Iterator[None]:

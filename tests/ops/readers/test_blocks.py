@@ -76,7 +76,7 @@ def test_bytes_bound_the_window_too(tmp_path, loads):
 
 
 def test_a_poor_shuffle_is_warned_of(small_table):
-    with pytest.warns(match="a window holds only about 2 of the 301 blocks"):
+    with pytest.warns(match="a batch may mix only about 2 of the 301 blocks"):
         loader(rows(small_table, shuffle_window=20))
     with pytest.warns(match="jumps between blocks"):
         loader(rows(small_table, shuffle_window=0, shuffle_window_bytes=1000))
@@ -246,3 +246,23 @@ def test_the_orders_that_checkpoints_fix_stay_as_they_are(small_table):
         [-1, 2800, 897, 1711],
         [900, 861, 885, 865],
     ]
+
+
+def test_shards_with_few_blocks_get_a_full_permutation_or_a_warning(tmp_path, loads):
+    path = write_table(tmp_path / "t.parquet", {"n": range(40_000)}, 5_000)
+    batches = epoch(loader(rows(path, 3, 8)))
+    assert len({n // 5_000 for n in batches[0]}) == 8 and sum(loads.values()) == 8
+    with pytest.warns(match="may mix only about 1 of the 8"):
+        loader(rows(path, 3, 8, shuffle_window_bytes=500_000))
+    with pytest.warns(match="may mix only"):
+        part = fn.readers.parquet(paths=path)
+        loader(lambda: fn.readers.blend(part, weights=[1], shuffle_window=5_000)["n"])
+
+
+def test_neighbouring_groups_fetch_their_chunk_once(tmp_path):
+    content = [np.random.default_rng(n).bytes(4_000) for n in range(1000)]
+    write_table(tmp_path / "t.parquet", {"n": range(1000), "data": content}, 20)
+    with Server(tagged({"t.parquet": (tmp_path / "t.parquet").read_bytes()})) as server:
+        server.delay, kept = 0.01, {"shard_cache_dir": tmp_path / "kept", "random_shuffle": False}
+        assert joined(epoch(loader(rows(f"{server.url}/t.parquet", **kept)))) == list(range(1000))
+        assert server.answer.sent < 1.6 * 4_000_000

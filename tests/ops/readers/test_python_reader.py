@@ -65,9 +65,15 @@ def test_a_dataset_may_reuse_its_array_and_have_broken_items():
         ([(1, 2), (1,)], "must be 2 values"),
         ([object()], "no sample"),
         ([], "is empty"),
+        ("data/train", "not name them"),
         (iter([1]), "needs a length"),
     ],
 )
 def test_what_does_not_fit_is_refused(dataset, cause):
     with pytest.raises(PipelineError, match=cause):
         reading(dataset).run()
+
+
+def test_an_empty_first_list_takes_the_type_of_a_later_one():
+    labels, tags = reading([([], []), ([1], ["a"])]).run()
+    assert labels.at(1).dtype == np.int64 and list(tags) == [[], ["a"]]

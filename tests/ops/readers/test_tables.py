@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 from contextlib import suppress
 
 import numpy as np
@@ -78,6 +79,7 @@ SAVED = {
     "semicolons": TEXT.replace(",", ";").replace("a;", "a,").encode(),
     "tabs in UTF-16": TEXT.replace(",", "\t").replace("a\t", "a,").encode("utf-16"),
     "spaced titles and blank lines": b"\n" + TEXT.replace(",label", ", label").encode() + b"\n\n",
+    "a named delimiter and empty rows": b"sep=,\n" + TEXT.encode() + b",,,\n,,,\n",
     "gzip": gzip.compress(TEXT.encode()),
 }
 MEANT = {
@@ -105,6 +107,12 @@ def test_text_tables_as_users_save_them(tmp_path, way):
         ("name\né\n".encode("latin-1"), "not UTF-8"),
         (b"a,a\n1,2\n", "two columns are called 'a'"),
         (b"a,b\n1\n", "Expected 2 columns"),
+        (b"A cat\thttps://host/1\n", "first line must name the columns"),
+        (b"My labels,\nname,label\na,1\n", "first line must name the columns"),
+        (b'a,b\n1,"open\n2,x\n', "line 2 opens a quote"),
+        (b'{"a": {"0": 1, "1": 2}}', "orient='records'"),
+        (b"[[1, 2]]", "can't be read as a table"),
+        (b"a,b\n1,\n2,x\n", "'b' has no value"),
         (b"a,b\n", "no rows"),
         (b"", "is empty"),
         (b"PAR1 and no more", "cut, damaged or not Parquet"),
@@ -115,7 +123,7 @@ def test_a_bad_table_is_named_with_its_cause(tmp_path, content, cause):
     (tmp_path / "table").write_bytes(content)
     with pytest.raises(PipelineError, match=cause) as caught:
         read(1, paths=tmp_path / "table")
-    assert "table'" in str(caught.value)
+    assert str(tmp_path / "table") in str(caught.value)
 
 
 def test_mistaken_columns_are_refused(tmp_path):
@@ -270,3 +278,45 @@ def test_large_values_that_are_missing_or_damaged_are_left_to_pyarrow(tmp_path):
         (tmp_path / "t").write_bytes(sound[:place] + bytes([sound[place] ^ 5]) + sound[place + 1 :])
         with suppress(PipelineError):
             assert read(3, paths=path) == {"data": list(map(list, files))}
+
+
+@pytest.mark.parametrize(
+    ("content", "values"),
+    [
+        ('n\tx\n1\t"open\n2\t"Hi" she said\n', ['"open', '"Hi" she said']),
+        ('n\tx\n1\t"open\n2\tclose"\n', ['"open', 'close"']),
+        (f"x\n{2**64 - 1}\n{2**64 - 2}\n", [2**64 - 1, 2**64 - 2]),
+        ('{"x": ["2020-01-02"]}\n{"x": []}', [["2020-01-02"], []]),
+    ],
+)
+def test_text_is_not_taken_for_something_else(tmp_path, content, values):
+    (tmp_path / "table").write_text(content)
+    assert read(2, paths=tmp_path / "table", columns="x") == {"x": values}
+
+
+def test_a_partitions_folder_is_a_column(tmp_path):
+    pq.write_to_dataset(pa.table({"x": [1, 2], "label": [7, 8]}), tmp_path / "all", ["label"])
+    assert read(2, paths=tmp_path / "all") == {"x": [1, 2], "label": [7, 8]}
+
+
+def test_a_file_that_is_replaced_is_no_bad_sample_but_an_error(tmp_path):
+    path = write_table(tmp_path / "t.parquet", {"x": [1], "y": [2]})
+    pipeline = pipeline_of(lambda: fn.readers.parquet(paths=path), on_error="replace")
+    pipeline.build()
+    write_table(path, {"y": [2], "x": [1]})
+    os.utime(path, (1, 1))
+    with pytest.raises(PipelineError, match="has changed since"):
+        pipeline.run()
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+def test_a_checkpoint_refuses_the_rows_in_another_order(tmp_path, is_held):
+    def start(rows, checkpoint=None):
+        path = write_table(tmp_path / "t.parquet", {"n": rows})
+        source = {"dataset": {"n": rows}} if is_held else {"paths": path}
+        return pipeline_of(lambda: fn.readers.parquet(**source), checkpoint=checkpoint)
+
+    saved = start([1, 2, 3]).checkpoint()
+    start([1, 2, 3], saved).build()
+    with pytest.raises(PipelineError, match="another dataset"):
+        start([2, 1, 3], saved).build()

@@ -124,6 +124,8 @@ class Blended(Blend):
 
     def load_index(self) -> int:
         for reader in self.readers:
+            if isinstance(reader, Windowed):
+                reader.shuffle_window_bytes = self.shuffle_window_bytes
             with citing(reader.node):
                 reader.open()
         self.prefers_blocks = any(getattr(reader, "window", None) for reader in self.readers)

@@ -1,20 +1,17 @@
 """Sources whose samples are read a block at a time, and the blocks that they hold in memory."""
 
-import atexit
 import functools
 import operator
 import threading
-import time
-import weakref
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, wait
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from feedline._io import access
+from feedline._io.background import Background
 from feedline._ir.errors import SampleError
 from feedline._native.deferred import deferred
 from feedline._native.jit import Bytes, Int64s, inlined, kernel
@@ -34,11 +31,9 @@ _SEVERAL_BLOCKS = 16
 _WINDOWS_HELD = 2  # the one that is being read, and the next
 _BATCHES_KEPT = 4  # iterations in flight come in any order, so a block stays that long after use
 _LOOKS_A_WINDOW = 6
+_LONGEST_LOOK = 1 << 16  # samples
 _REMOTE_LOADERS = 16
-_PATIENCE_AT_EXIT = 2.0  # seconds
 _BRIEF_COPY = 1 << 18  # bytes, which take less than getting the GIL back does
-
-_running = weakref.WeakSet[threading.Thread]()
 
 
 class Window(NamedTuple):
@@ -51,6 +46,10 @@ class Window(NamedTuple):
     """That many blocks fit, however many samples they have, if their bytes do."""
     blend_seed: int | None = None
     """Set where a blend does the shuffling, each reader in its own windows."""
+
+    @classmethod
+    def of_bytes(cls, byte_count: int) -> "Window":
+        return cls(1 << 62, byte_count, 1)
 
 
 class Blocks:
@@ -206,8 +205,12 @@ class _Held:
     """The blocks in memory or on their way, with the one that was used longest ago first."""
 
     def __init__(self, blocks: Blocks, byte_limit: int) -> None:
-        self._blocks, self._lock, self.loaders = blocks, threading.Lock(), _Loaders()
-        self._at_random = Window(1 << 62, byte_limit, 1)
+        self._blocks, self._lock, self.loaders = (
+            blocks,
+            threading.Lock(),
+            Background(1, "feedline block"),
+        )
+        self._at_random = Window.of_bytes(byte_limit)
         self._answers: dict[int, Block | Future[Block]] = {}
         self._last_use: dict[int, int] = {}
         self._served = Counter[int]()
@@ -235,7 +238,7 @@ class _Held:
             self._answers |= answers
             self._until_next_look -= len(numbers)
             if absent or self._until_next_look <= 0:
-                reach = int(self._blocks.starts[-1] / max(shares.sum(), 1))
+                reach = min(int(self._blocks.starts[-1] / max(shares.sum(), 1)), _LONGEST_LOOK)
                 if chosen.window and chosen.upcoming:
                     ahead = self._blocks.of(chosen.upcoming(max(reach, len(numbers))))
                     self._coming = dict.fromkeys(ahead.tolist())
@@ -258,57 +261,6 @@ class _Held:
                 break
             room -= shares[number]
             self._answers[number] = self.loaders.submit(load, number)
-
-
-class _Loaders:
-    """Threads that end when they are idle. Unlike an executor's, they never hold up the exit."""
-
-    def __init__(self) -> None:
-        self.most, self._count, self._is_stopped = 1, 0, False
-        self._tasks: deque[tuple[Callable[[], Block], Future[Block]]] = deque()
-        self._lock = threading.Lock()
-
-    def submit(
-        self, load: Callable[[int], Block], number: int, is_urgent: bool = False
-    ) -> Future[Block]:
-        answer: Future[Block] = Future()
-        with self._lock:
-            add = self._tasks.appendleft if is_urgent else self._tasks.append
-            add((functools.partial(load, number), answer))
-            if self._count < self.most:
-                self._count += 1
-                thread = threading.Thread(target=self._work, name="feedline block", daemon=True)
-                _running.add(thread)
-                thread.start()
-        return answer
-
-    def stop(self) -> None:
-        """It takes no lock, as a finalizer may call it on a thread that holds one."""
-        self._is_stopped = True
-
-    def _work(self) -> None:
-        while True:
-            with self._lock:
-                if not self._tasks:
-                    self._count -= 1
-                    return
-                task, answer = self._tasks.popleft()
-            try:
-                if self._is_stopped:
-                    raise RuntimeError("the pipeline is closed")
-                answer.set_result(task())
-            except Exception as error:
-                answer.set_exception(error.with_traceback(None))
-            del task, answer
-
-
-@atexit.register
-def _await_loaders() -> None:
-    """A thread that is inside a C++ library when Python ends aborts the process."""
-    deadline = time.monotonic() + _PATIENCE_AT_EXIT
-    for thread in list(_running):
-        with suppress(RuntimeError):
-            thread.join(max(deadline - time.monotonic(), 0))
 
 
 @inlined

@@ -1,12 +1,13 @@
 """The reader of tables: Parquet, Arrow, CSV, JSON Lines and Hugging Face datasets."""
 
+import ctypes
 import functools
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from feedline._ops.step import Work
 from feedline._storage.batch import BYTE, Batch, Samples
 
 _NUMBERS = re.compile(r"(bool|u?int(?:8|16|32|64)|float(?:16|32|64))(\[(?:(?:\?|\d+),?)*\])?")
+_BLOCKS_COMPARED, _ROWS_COMPARED, _BYTES_COMPARED = 2, 256, 4096  # by a checkpoint
 _TYPE_NAMES = {declared: name for name, declared in NAMED_TYPES.items()}
 
 
@@ -154,10 +156,17 @@ class ParquetReader(BlockReader):
     def identity(self) -> Iterable[bytes | np.ndarray]:
         yield from self._files.identity()
         yield from (self.blocks.starts, self.blocks.byte_counts)
-        for number, block in self._held_blocks.items():
-            yield from (part[:, SHAPE:] for part in self._by_column(block.table))
-            if (rows := self._tables[number].rows) is not None:
-                yield rows
+        for number in _spread(len(self.blocks.counts), _BLOCKS_COMPARED):
+            with suppress(ValueError):  # a damaged group stays so
+                block = self.load_block(number)
+                rows = block.table[_spread(len(block.table), _ROWS_COMPARED)]
+                for wanted, own in zip(self._outputs, self._by_column(rows), strict=True):
+                    yield own[:, SHAPE:]
+                    own = own[own[:, STATE] != RAGGED]
+                    own = own[own[:, STATE] != NULL]
+                    sizes = own[:, SHAPE:].prod(1) * cast(DataType, wanted.dtype).numpy.itemsize
+                    sizes = sizes.clip(max=_BYTES_COMPARED).tolist()
+                    yield from map(ctypes.string_at, own[:, ADDRESS].tolist(), sizes)
 
     def name_of(self, index: int, port: int) -> str:
         number = self._table_of[self.blocks.of(np.array(index))]
@@ -195,6 +204,12 @@ class ParquetReader(BlockReader):
         if held := self._held_blocks.get(int(self._table_of[number])):
             return held
         table = self._tables[self._table_of[number]]
+        try:
+            return self._read(table, number)
+        finally:
+            table.require_unchanged()
+
+    def _read(self, table: Table, number: int) -> Block:
         group, found = int(self._group_of[number]), {}
         for name, wanted in zip(self.columns, self._outputs, strict=True):
             if wanted == NAMED_TYPES["bytes"] and name not in self.file_columns:
@@ -302,6 +317,10 @@ class ParquetReader(BlockReader):
 
 
 _folder_of = functools.lru_cache(1024)(folder_of)
+
+
+def _spread(count: int, most: int) -> list[int]:
+    return np.linspace(0, count - 1, min(count, most)).astype(int).tolist()
 
 
 def _is_web_or_store(url: str, home: str) -> bool:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from feedline._ops.schema import REQUIRED, argument
 from feedline._storage.batch import sample_array
 
 _ITEMS_TRIED = 16  # for one that is not broken
+_ITEMS_SEARCHED = 256
 _NUMBERS = (bool, int, float)
 
 
@@ -45,6 +46,10 @@ class PythonReader(Reader):
         if not (isinstance(self.dataset, Sized) and hasattr(self.dataset, "__getitem__")):
             kind = type(self.dataset).__name__
             raise ValueError(f"'dataset' needs a length and items, which a {kind} does not have")
+        if isinstance(self.dataset, str | bytes):
+            raise ValueError("'dataset' must hold the samples, and not name them")
+        if hasattr(self.dataset, "iloc"):
+            raise ValueError("pandas indexes by label; give it to `readers.parquet`, or as a list")
         if not len(self.dataset):
             raise ValueError("'dataset' is empty")
 
@@ -55,6 +60,7 @@ class PythonReader(Reader):
         values = [item] if keys is None else [item[key] for key in keys]
         if not values:
             raise ValueError("the first item of 'dataset' has no values")
+        values = [self._telling(*each) for each in zip(values, keys or [None], strict=True)]
         arrays = list(map(_array, values))
         types = [TensorType(DataType.of(x.dtype), PartialShape.dynamic(x.ndim), "") for x in arrays]
         types = [
@@ -101,6 +107,15 @@ class PythonReader(Reader):
             form = f"a dict of {list(self.keys)}" if self.is_named else f"{len(self.keys)} values"
             raise Mistake(f"the item must be {form}, as the first one is")
         return [item[key] for key in self.keys]
+
+    def _telling(self, value: Any, key: Any) -> Any:
+        """An empty list has no type, so a later item's value stands for it."""
+        for index in range(min(len(self.dataset), _ITEMS_SEARCHED)):
+            if not (isinstance(value, list | tuple) and not value):
+                break
+            with suppress(ValueError, OSError, LookupError):
+                value = self.dataset[index] if key is None else self.dataset[index][key]
+        return value
 
     def _first_item(self) -> Any:
         errors = []
