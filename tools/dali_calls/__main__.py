@@ -3,8 +3,10 @@
 import argparse
 import sys
 from collections import Counter
+from pathlib import Path
 
 from tools.dali_calls.comparing import difference, documented
+from tools.dali_calls.documented import AVOIDABLE, EQUIVALENT, EXCUSED
 from tools.dali_calls.generating import RECIPES, SCHEMAS, calls
 from tools.dali_calls.running import FATES, Library
 
@@ -15,6 +17,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--operator", action="append", choices=RECIPES, metavar="NAME")
     options = parser.parse_args()
+    manual = Path(__file__).parents[2].joinpath("docs", "differences.md").read_text("utf-8")
+    if unlisted := [words for words in EQUIVALENT | AVOIDABLE | EXCUSED if words not in manual]:
+        parser.exit(1, f"docs/differences.md does not say {unlisted}\n")
     dali, feedline = Library("nvidia.dali", patience=20), Library("feedline")
     turns, accepted, listed, faults = Counter[str](), Counter[str](), Counter[str](), 0
     for call in calls(options.count, options.seed, options.operator):

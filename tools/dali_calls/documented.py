@@ -3,11 +3,13 @@
 Few are simply excused. For most, a call must agree once the listed cause is taken out of it.
 """
 
+import io
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from tools.dali_calls.generating import SCHEMAS
 from tools.dali_calls.running import Call, Member, Tensors
@@ -141,6 +143,32 @@ def _single_precision(call: Call) -> Call | None:
     return None
 
 
+def _decoded_whole(call: Call) -> Call | None:
+    def as_png(encoded: np.ndarray) -> np.ndarray:
+        image, file = Image.open(io.BytesIO(encoded)), io.BytesIO()
+        if image.format != "JPEG":
+            return encoded
+        if call.arguments.get("output_type") == Member("GRAY"):
+            image.draft("L", image.size)
+        image.save(file, "PNG")
+        return np.frombuffer(file.getvalue(), np.uint8)
+
+    if call.operator in ("decoders.image_crop", "decoders.image_slice"):
+        return replace(call, inputs=[_mapped(call.inputs[0], as_png)])
+    return None
+
+
+def _all_frames(call: Call) -> Call | None:
+    if call.operator != "resize_crop_mirror" or "D" in call.inputs[0].layout:
+        return None
+    given = {name: value for name, value in call.arguments.items() if name != "crop_d"}
+    if isinstance(crop := given.get("crop"), Tensors):
+        given["crop"] = _mapped(crop, lambda x: x[-2:])
+    elif crop:
+        given["crop"] = crop[-2:]
+    return replace(call, arguments=given)
+
+
 def _no_zero_roots(call: Call) -> Call | None:
     if call.operator != "math.rsqrt":
         return None
@@ -154,9 +182,38 @@ def _one_filter(call: Call) -> Call | None:
     return None
 
 
+def _is_nearest(call: Call) -> bool:
+    return NEAREST in [each for each in call.arguments.values() if isinstance(each, Member)]
+
+
+def _no_overhang(call: Call) -> Call | None:
+    if call.operator == "tensor_resize" and _is_nearest(call):
+        return _with(call, subpixel_scale=False)
+    return None
+
+
+def _no_subpixel_change(call: Call) -> Call | None:
+    if call.operator != "tensor_resize":
+        return None
+    given = call.arguments
+    extents = np.array([np.take(x.shape, _reduced(call)) for x in call.inputs[0].samples])
+    wanted = given.get("sizes") or given["scales"]
+    wanted = np.array(wanted.samples if isinstance(wanted, Tensors) else wanted)
+    wanted = np.minimum(wanted * (extents if "scales" in given else 1), given.get("max_size", 99))
+    return _with(call, subpixel_scale=False) if (abs(wanted - extents) < 1).any() else None
+
+
+def _off_square(angle: Any) -> Any:
+    return np.float32(angle + 3 * (angle % 90 == 0))
+
+
 def _no_ties(call: Call) -> Call | None:
-    is_nearest = NEAREST in [x for x in call.arguments.values() if type(x) is Member]
-    if call.operator not in RESIZES or not is_nearest or "roi_start" in call.arguments:
+    if call.operator == "rotate" and _is_nearest(call):
+        angle = call.arguments["angle"]
+        if isinstance(angle, Tensors):
+            return _with(call, angle=_mapped(angle, _off_square))
+        return _with(call, angle=float(_off_square(angle)))
+    if call.operator not in RESIZES or not _is_nearest(call) or "roi_start" in call.arguments:
         return None
     samples, layout = call.inputs[0]
     is_volume = "D" in layout if layout else samples[0].ndim > 3
@@ -173,6 +230,13 @@ def _has_no_spread(call: Call, found: str) -> bool:
     return min(counts) <= ddof or (not axes and found.endswith("not 0.0"))
 
 
+def _has_no_points(call: Call, found: str) -> bool:
+    is_empty = call.operator == "coord_transform" and not any(
+        x.size for x in call.inputs[0].samples
+    )
+    return is_empty and (found.startswith("shape") or "values for" in found)
+
+
 def _refused(words: str) -> Callable[[Call, str], bool]:
     return lambda _, found: found.startswith("refused") and words in found
 
@@ -183,6 +247,7 @@ EQUIVALENT: dict[str, Rewrite] = {
     "Each sample broadcasts by itself": _broadcast,
     "One `mean` for all the results": _every_mean,
     "One value for all channels": _every_channel,
+    "A region of a JPEG": _decoded_whole,
     "A constant `mask=0`": _fed_mask,
 }
 """DALI's result for the rewritten call must be Feedline's for the original."""
@@ -195,12 +260,16 @@ AVOIDABLE: dict[str, Rewrite] = {
     "An unsigned result is silent": _signed_result,
     "sum float16 as float32": _single_precision,
     "nearest-neighbour is only one of its two filters": _one_filter,
+    "cuts frames as `crop` does": _all_frames,
+    "repeats the edge outside the image": _no_overhang,
+    "an axis whose size rounds to what it was": _no_subpixel_change,
     "exactly between two pixels": _no_ties,
 }
 """The libraries must agree on the rewritten call."""
 
 EXCUSED: dict[str, Callable[[Call, str], bool]] = {
     "no more than `ddof` elements": _has_no_spread,
+    "in a batch with no points": _has_no_points,
     "`color_twist` needs 3 channels": _refused("number of channels must be 3"),
     "Sequences with no frames": _refused("the sequence has no frames"),
     "resizing an empty image": _refused("an image with no pixels can't be resized"),
