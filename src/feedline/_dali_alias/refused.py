@@ -9,10 +9,10 @@ _REFUSED = {
     "Triton's DALI backend can't load Feedline's pipelines. Serve what `Pipeline.export_onnx` "
     "writes, or run the pipeline in Triton's Python backend": "plugin.triton.*",
     "FITS is not read. Open the files with astropy in `fn.external_source`": """
-        fn.experimental.readers.fits ops.experimental.readers.Fits
+        fn.experimental.readers.fits *.experimental.readers.Fits
     """,
     "It needs NVIDIA's optical flow hardware. Call OpenCV's in `fn.python_function`": """
-        fn.optical_flow ops.OpticalFlow
+        fn.optical_flow ops.OpticalFlow experimental.dynamic.optical_flow
     """,
     "C++ plugins are built against DALI itself. Write the operator with `feedline.custom` or "
     "`fn.python_function`": """
