@@ -30,6 +30,13 @@ def _mapped(tensors: Tensors, change: Callable[..., Any], *others: list[Any]) ->
     return Tensors([np.array(x) for x in map(change, tensors.samples, *others)], tensors.layout)
 
 
+def _changed(call: Call, name: str, change: Callable[[np.ndarray], Any]) -> Call:
+    """With an argument changed if it is given, whether as a constant or for each sample."""
+    if isinstance(value := call.arguments.get(name), Tensors):
+        return _with(call, **{name: _mapped(value, change)})
+    return call if value is None else _with(call, **{name: change(np.array(value)).tolist()})
+
+
 def _two_tensors(call: Call) -> bool:
     is_arithmetic = call.operator not in SCHEMAS
     return is_arithmetic and [type(each) for each in call.inputs] == [Tensors, Tensors]
@@ -82,16 +89,10 @@ def _every_channel(call: Call) -> Call | None:
         return _with(call, n_channels=count)
     count = len(given.get("fill_values", ()))
     if call.operator == "crop_mirror_normalize" and count > 1:
-        changes = {}
-        for name, default in ("mean", [0.0]), ("std", [1.0]):
-            value = given.get(name, default)
-            is_fed = isinstance(value, Tensors)
-            changes[name] = (
-                _mapped(value, lambda x: np.resize(x, count))
-                if is_fed
-                else np.resize(value, count).tolist()
-            )
-        return _with(call, **changes)
+        call = replace(call, arguments={"mean": [0.0], "std": [1.0]} | given)
+        for name in ("mean", "std"):
+            call = _changed(call, name, lambda x: np.resize(x, count))
+        return call
     return None
 
 
@@ -102,11 +103,7 @@ def _fed_mask(call: Call) -> Call | None:
 
 
 def _least_extent_of_one(call: Call) -> Call | None:
-    if call.operator != "pad" or (shape := call.arguments.get("shape")) is None:
-        return None
-    if isinstance(shape, Tensors):
-        return _with(call, shape=_mapped(shape, lambda x: x + (x == 0)))
-    return _with(call, shape=[each or 1 for each in shape])
+    return _changed(call, "shape", lambda x: x + (x == 0)) if call.operator == "pad" else None
 
 
 def _no_kept_aspect(call: Call) -> Call | None:
@@ -162,11 +159,7 @@ def _all_frames(call: Call) -> Call | None:
     if call.operator != "resize_crop_mirror" or "D" in call.inputs[0].layout:
         return None
     given = {name: value for name, value in call.arguments.items() if name != "crop_d"}
-    if isinstance(crop := given.get("crop"), Tensors):
-        given["crop"] = _mapped(crop, lambda x: x[-2:])
-    elif crop:
-        given["crop"] = crop[-2:]
-    return replace(call, arguments=given)
+    return _changed(replace(call, arguments=given), "crop", lambda x: x[-2:])
 
 
 def _no_zero_roots(call: Call) -> Call | None:
@@ -177,7 +170,8 @@ def _no_zero_roots(call: Call) -> Call | None:
 
 def _one_filter(call: Call) -> Call | None:
     filters = call.arguments.get("min_filter"), call.arguments.get("mag_filter")
-    if call.operator in RESIZES and NEAREST in filters and "roi_start" in call.arguments:
+    has_region = not call.arguments.keys().isdisjoint(["roi_start", "crop", "crop_w"])
+    if call.operator in RESIZES and NEAREST in filters and has_region:
         return _with(call, min_filter=NEAREST, mag_filter=NEAREST)
     return None
 
@@ -203,16 +197,11 @@ def _no_subpixel_change(call: Call) -> Call | None:
     return _with(call, subpixel_scale=False) if (abs(wanted - extents) < 1).any() else None
 
 
-def _off_square(angle: Any) -> Any:
-    return np.float32(angle + 3 * (angle % 90 == 0))
-
-
 def _no_ties(call: Call) -> Call | None:
     if call.operator == "rotate" and _is_nearest(call):
-        angle = call.arguments["angle"]
-        if isinstance(angle, Tensors):
-            return _with(call, angle=_mapped(angle, _off_square))
-        return _with(call, angle=float(_off_square(angle)))
+        # An odd size has a pixel at the centre, which an even input has between two.
+        turned = _changed(call, "angle", lambda x: x + np.float32(3) * (x % 90 == 0))
+        return _changed(turned, "size", lambda x: x + x % 2)
     if call.operator not in RESIZES or not _is_nearest(call) or "roi_start" in call.arguments:
         return None
     samples, layout = call.inputs[0]
