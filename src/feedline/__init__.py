@@ -44,6 +44,7 @@ _ON_DEMAND = (
     "backend",
     "backend_impl",
     "custom",
+    "experimental",
     "external_source",
     "internal",
     "pickling",

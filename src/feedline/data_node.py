@@ -8,7 +8,7 @@ import numpy as np
 from feedline._frontend import definition
 from feedline._frontend.constants import constant_value, newaxis, written_index
 from feedline._frontend.definition import note_home
-from feedline._ir.errors import Origin
+from feedline._ir.errors import Origin, refusal
 from feedline._ir.graph import Node, Value
 from feedline._ir.tensor_type import DataType
 from feedline._ops.registry import checked
@@ -43,6 +43,15 @@ class DataNode:
         self.device = device or value.device
         note_home(value.node)
         definition.watch(DataNode)
+        self._iteration = definition.current.iteration
+        if self._iteration:
+            self._iteration.note(value.node)
+
+    def get(self) -> Any:
+        """The batch, under `pipeline_def(debug=True)`."""
+        if not self._iteration:
+            raise refusal("get", "a node has a value only under `pipeline_def(debug=True)`")
+        return self._iteration.value_of(self._value)
 
     @property
     def name(self) -> str | None:
@@ -54,8 +63,10 @@ class DataNode:
     def cpu(self) -> "DataNode":
         return DataNode(self._value, "cpu")
 
-    def shape(self, *, dtype: DataType | None = None, device: str = "cpu") -> "DataNode":
-        """The shape of each sample."""
+    def shape(self, *, dtype: DataType | None = None, device: str = "cpu") -> Any:
+        """The shape of each sample: a node, or a list under `pipeline_def(debug=True)`."""
+        if self._iteration and dtype is None:
+            return self.get().shape()
         return self._described("shapes", "shape", device, **({"dtype": dtype} if dtype else {}))
 
     def source_info(self, *, device: str = "cpu") -> "DataNode":

@@ -27,6 +27,7 @@ def pipeline_def(
     function has as a parameter is the function's, though `batch_size`, `seed` and the like also
     fill a setting that the decorator leaves open. With `enable_conditionals`, a node
     may decide an `if`, `and`, `or` or `not` sample by sample, here and in the functions called.
+    With `debug=True`, the function runs at each `run`, and a node's `get()` gives its batch.
     """
     if fn is None:
         return functools.partial(pipeline_def, enable_conditionals=enable_conditionals, **defaults)
@@ -41,10 +42,15 @@ def pipeline_def(
         passed = {x: y for x, y in given.items() if x in own or (takes_any and x not in NAMES)}
         settings = {x: y for x, y in given.items() if x not in passed}
         settings |= {x: y for x, y in passed.items() if x not in defaults and _is_setting(x, y)}
-        for name in settings.keys() - NAMES:
+        for name in settings.keys() - NAMES - {"debug"}:
             problem = f"there is no argument {name!r}.{suggest(name, [*own, *NAMES])}"
             raise refusal(getattr(fn, "__name__", "Pipeline"), problem)
-        pipeline = Pipeline(**(defaults | settings))
+        settings = defaults | settings
+        if settings.pop("debug", False):
+            from feedline._frontend.debugging import DebugPipeline
+
+            return DebugPipeline(functools.partial(define, *inputs, **passed), **settings)
+        pipeline = Pipeline(**settings)
         with pipeline:
             outputs = define(*inputs, **passed)
             if outputs is not None:

@@ -4,7 +4,8 @@ import itertools
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from feedline._ir.errors import ArgumentError, Origin, PipelineError
@@ -37,9 +38,22 @@ _streams = itertools.count()
 
 class _Current(threading.local):
     branch: Branch = None
+    iteration: Any = None
+    """Of the pipeline with `debug=True` whose function is running."""
 
 
 current = _Current()
+
+
+@contextmanager
+def set_aside() -> Iterator[None]:
+    """A block that defines another pipeline, outside any branch or iteration of this one."""
+    before = current.branch, current.iteration
+    current.branch = current.iteration = None
+    try:
+        yield
+    finally:
+        current.branch, current.iteration = before
 
 
 def note_home(node: Node) -> None:

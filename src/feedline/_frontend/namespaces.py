@@ -96,7 +96,9 @@ def _place(root: str, path: str) -> tuple[ModuleType, str]:
             _offer_in(sys.modules[inner], root)
             setattr(parent, package, sys.modules[inner])
         module = sys.modules[inner]
-    return module, _styles[root][0](name)
+    # A reader keeps a position, so it is a class wherever there is no pipeline to keep that.
+    is_class = packages[-1:] == ["readers"] and root.endswith(".dynamic")
+    return module, (class_name if is_class else _styles[root][0])(name)
 
 
 class OperatorObject:

@@ -1,0 +1,1 @@
+"""Eager mode: operators and transforms that are called directly on data."""
