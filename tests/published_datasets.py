@@ -75,5 +75,6 @@ def hub_on_loopback(monkeypatch, repository, files):
     with Server(answer) as hub, Server(download) as store:
         hub.logins, store.logins, hub.store = [], [], store
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": hub.url, "token": "hf_test"})
         yield hub

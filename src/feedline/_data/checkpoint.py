@@ -184,8 +184,8 @@ def _dump_order(order: Order) -> dict[str, Any]:
         "shuffle_seed": order.shard_seed,
         "is_common": order.is_common,
         "rest": rest,
-        "window": window,
-        "steps": order.steps,
+        **({"window": window} if window else {}),
+        **({"steps": order.steps} if order.steps else {}),
     }
 
 

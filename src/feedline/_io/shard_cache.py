@@ -152,8 +152,8 @@ class CachedStore(Store):
                 task = asyncio.ensure_future(self._fetch(starts[own[0]], run, version))
                 task.add_done_callback(lambda done: done.cancelled() or done.exception())
                 fetching.update(dict.fromkeys(run, task))
-            for number, task in [(x, fetching[names[x]]) for x in missing]:
-                if not (fresh := await asyncio.shield(task)):
+            for number, answer in [(x, fetching[names[x]]) for x in missing]:
+                if not (fresh := await asyncio.shield(answer)):
                     return await self._store.part(offset, size)
                 chunks[number] = fresh[names[number]]
         return b"".join(

@@ -1,7 +1,6 @@
 """The shuffle by blocks, what it fetches and holds, and the folder that keeps shards."""
 
 import gzip
-import json
 from collections import Counter
 
 import numpy as np
@@ -12,7 +11,6 @@ from small_pipelines import epoch, joined, pipeline_of
 
 from feedline import BatchByLength, PipelineError, fn
 from feedline._datasets.tar_samples import format_index
-from feedline._ir import serialization
 from feedline._ops.readers import containers
 from feedline._ops.readers.parquet import ParquetReader
 from feedline.plugin.pytorch import DALIGenericIterator, LastBatchPolicy
@@ -189,9 +187,8 @@ def test_a_checkpoint_keeps_its_kind_of_order(shards, tmp_path):
         assert epoch(loader(permuted, 8)) == whole["local"]
         for was, now in ("local", "remote"), ("remote", "local"):
             next(first := loader(from_tars(places[was], tmp_path, **order), 8))
-            version, fields = serialization.unseal(first.checkpoints()[0], "checkpoint", 2)
-            older = json.loads(json.dumps(fields).replace('"window": null, ', ""))
-            saved = serialization.seal("checkpoint", version, older)
+            saved = first.checkpoints()[0]
+            assert (b"window" in saved) == (was == "remote")
             second = loader(from_tars(places[now], tmp_path, **order), 8, checkpoint=saved)
             assert epoch(second) == whole[was][1:]
         with pytest.raises(PipelineError, match="can't change in mid-epoch"):
