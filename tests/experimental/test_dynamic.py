@@ -121,3 +121,9 @@ def test_torchdata_nodes(files):
     reader = nodes.Reader(ndd.readers.Numpy, batch_size=5, output_names=["data"], files=files)
     last = nodes.ToTorch(nodes.DictMapper(reader, lambda x: x + 1))
     assert [x.tolist() for (x,) in last] == [[1, 2, 3, 4, 5]]
+
+
+@pytest.mark.parametrize("make", [lambda: ndd.zeros(shape=[2]), lambda: ndd.math.sqrt(0.0)])
+def test_writing_to_a_result_changes_no_later_one(make):
+    np.asarray(make())[...] = 7
+    assert not np.asarray(make()).any()

@@ -28,6 +28,8 @@ def test_each_image_of_a_batch_has_its_own_seeded_draws():
 
 def test_functions():
     image = functional.to_pil_image(torch.from_numpy(PIXELS), input_layout="HWC")
+    assert functional.get_image_size(image) == [30, 20]
+    assert functional.to_tensor(image).max() == 1
     assert np.array_equal(functional.horizontal_flip(image), PIXELS[:, ::-1])
     assert functional.get_size(functional.resized_crop(image, 0, 0, 9, 9, [4, 5])) == [4, 5]
     assert functional.normalize(image, [1] * 3, [2] * 3)[0, 0, 0] == (int(PIXELS[0, 0, 0]) - 1) / 2

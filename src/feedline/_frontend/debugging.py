@@ -33,6 +33,8 @@ class DebugPipeline(Pipeline):
         for name in ("checkpoint", "enable_checkpointing", "ray_actors", "shard_by_rank"):
             if settings.get(name):
                 raise mistake(_NOT_HERE.format(f"it can't take {name!r}"))
+        if self._internals.settings.on_error == "replace":
+            raise mistake(_NOT_HERE.format("it can't replace bad samples"))
         if self.batch_size is None:
             raise mistake("the argument 'batch_size' is required")
         self._body, self._step = body, 0

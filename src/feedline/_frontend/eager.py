@@ -94,17 +94,18 @@ def run(
     signature = (origin, define, tuple(arguments), *map(_signature, given))
     program = programs.pop(signature, None)
     if program is None:
-        for name, batches in fed.items():
-            given[int(name)] = DataNode(placeholder(name, batches, origin).outputs[0])
-        named = dict(zip(arguments, given[len(inputs) :], strict=True))
-        program = compiled(graph_of(define(op, given[: len(inputs)], named)), 0)
+        with definition.set_aside():
+            for name, batches in fed.items():
+                given[int(name)] = DataNode(placeholder(name, batches, origin).outputs[0])
+            named = dict(zip(arguments, given[len(inputs) :], strict=True))
+            program = compiled(graph_of(define(op, given[: len(inputs)], named)), 0)
     programs[signature] = program  # the most recently used come last
     if len(programs) > _MOST_PROGRAMS:
         del programs[next(iter(programs))]
     return drive(program, tick, fed)
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> Any:
     if isinstance(value, TensorList):
         return TensorList, value.dtype, value.ndim(), value.layout()
     if isinstance(value, list | tuple):

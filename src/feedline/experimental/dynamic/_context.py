@@ -39,8 +39,9 @@ def get_num_threads() -> int:
 
 class ThreadPool:
     def __init__(self, num_threads: int | None = None, *, device_id: int | None = -1) -> None:
-        self.num_threads, self._device_id = num_threads or get_num_threads(), device_id
+        self._count, self._device_id = num_threads or get_num_threads(), device_id
 
+    num_threads = property(lambda self: self._count)
     device_id = property(lambda self: None if self._device_id == -1 else self._device_id)
 
 

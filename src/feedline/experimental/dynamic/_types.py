@@ -30,7 +30,8 @@ class DType:
         self.kind, self.bits, self.bytes = kind, bits, bytes or (bits + 7) // 8
         self.exponent_bits, self.significand_bits = exponent_bits, significand_bits
         self.name = name or f"{'i' if kind.name == 'signed' else kind.name[0]}{bits}"
-        self.type_id, self.__doc__ = type_id or TYPES[self.name].type_id, docs
+        self.type_id: Element = type_id or TYPES[self.name].type_id
+        self.__doc__ = docs
 
     @staticmethod
     def from_type_id(type_id: Element) -> "DType":
@@ -44,10 +45,10 @@ class DType:
     def parse(name: str) -> "DType":
         return TYPES.get(name) or DType.from_fw_type(name)
 
-    def __call__(self, *inputs: Any, **options: Any) -> Any:
+    def __call__(self, data: Any, **options: Any) -> Any:
         from feedline.experimental.dynamic._values import tensor
 
-        return tensor(*inputs, dtype=self, **options)
+        return tensor(data, dtype=self, **options)
 
     def __eq__(self, other: object) -> bool:
         return other.name == self.name if isinstance(other, DType) else other is self.type_id

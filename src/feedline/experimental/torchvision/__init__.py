@@ -1,8 +1,7 @@
 """torchvision's v2 transforms with DALI's signatures. It needs torchvision, and has its results."""
 
-from torchvision.transforms import InterpolationMode
-
 from feedline.experimental.torchvision import v2
+from feedline.experimental.torchvision._shared import InterpolationMode
 from feedline.experimental.torchvision._transforms import (
     CenterCrop,
     ColorJitter,

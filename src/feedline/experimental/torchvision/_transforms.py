@@ -5,11 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torchvision.transforms import InterpolationMode, v2
 
 from feedline._frontend.settings import Settings
-from feedline._torch.compiled import Compiled
-from feedline.experimental.torchvision._devices import checked_device, placed
+from feedline.experimental.torchvision._shared import (
+    InterpolationMode,
+    checked_device,
+    placed,
+    their_filter,
+    v2,
+)
 from feedline.experimental.torchvision.v2.functional import normalize
 
 
@@ -63,6 +67,8 @@ class Compose(_Transform):
         num_threads: int = 1,
         **dali_pipeline_kwargs: Any,
     ) -> None:
+        from feedline._torch.compiled import Compiled
+
         seed = Settings.of(dali_pipeline_kwargs).seed
         transform: Any = functools.partial(_each_image, Compiled(v2.Compose(_plain(op_list))))
         super().__init__(
@@ -160,7 +166,9 @@ class RandomResizedCrop(_Transform):
         antialias: bool | None = True,
         device: str = "cpu",
     ) -> None:
-        super().__init__(v2.RandomResizedCrop(size, scale, ratio, interpolation, antialias), device)
+        super().__init__(
+            v2.RandomResizedCrop(size, scale, ratio, their_filter(interpolation), antialias), device
+        )
 
 
 class Resize(_Transform):
@@ -172,7 +180,7 @@ class Resize(_Transform):
         antialias: bool | None = True,
         device: str = "cpu",
     ) -> None:
-        super().__init__(v2.Resize(size, interpolation, max_size, antialias), device)
+        super().__init__(v2.Resize(size, their_filter(interpolation), max_size, antialias), device)
 
 
 class ToPILImage(_Transform):

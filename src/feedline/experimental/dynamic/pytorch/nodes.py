@@ -3,7 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from torchdata.nodes import BaseNode
+try:
+    from torchdata.nodes import BaseNode  # type: ignore[import-not-found]
+except ModuleNotFoundError as error:
+    problem = f'this needs the package {error.name!r}: pip install "feedline[torchdata]"'
+    raise ModuleNotFoundError(problem, name=error.name) from None
 
 __all__ = ["DictMapper", "Reader", "ToTorch"]
 

@@ -3,12 +3,8 @@
 from typing import Any
 
 import torch
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms import functional as _first
-from torchvision.transforms.v2 import functional as _theirs
-from torchvision.transforms.v2.functional import get_dimensions, get_image_size, get_size
 
-from feedline.experimental.torchvision._devices import placed
+from feedline.experimental.torchvision._shared import InterpolationMode, placed, their_filter, v2
 
 __all__ = [
     "center_crop",
@@ -32,23 +28,23 @@ __all__ = [
 
 
 def center_crop(inpt: Any, output_size: Any, device: str = "cpu") -> Any:
-    return _theirs.center_crop(placed(inpt, device), output_size)
+    return v2.functional.center_crop(placed(inpt, device), output_size)
 
 
 def crop(inpt: Any, top: int, left: int, height: int, width: int, device: str = "cpu") -> Any:
-    return _theirs.crop(placed(inpt, device), top, left, height, width)
+    return v2.functional.crop(placed(inpt, device), top, left, height, width)
 
 
 def gaussian_blur(inpt: Any, kernel_size: Any, sigma: Any = (0.1, 2.0), device: str = "cpu") -> Any:
-    return _theirs.gaussian_blur(placed(inpt, device), kernel_size, sigma)
+    return v2.functional.gaussian_blur(placed(inpt, device), kernel_size, sigma)
 
 
 def horizontal_flip(inpt: Any, device: str = "cpu") -> Any:
-    return _theirs.horizontal_flip(placed(inpt, device))
+    return v2.functional.horizontal_flip(placed(inpt, device))
 
 
 def vertical_flip(inpt: Any, device: str = "cpu") -> Any:
-    return _theirs.vertical_flip(placed(inpt, device))
+    return v2.functional.vertical_flip(placed(inpt, device))
 
 
 def normalize(
@@ -57,13 +53,13 @@ def normalize(
     """Unlike torchvision's, it also takes integers, which it does not scale."""
     image = input_data if isinstance(input_data, torch.Tensor) else pil_to_tensor(input_data)
     image = placed(image if image.is_floating_point() else image.float(), device)
-    return _theirs.normalize(image, mean, std, inplace)
+    return v2.functional.normalize(image, mean, std, inplace)
 
 
 def pad(
     inpt: Any, padding: Any, fill: Any = 0, padding_mode: str = "constant", device: str = "cpu"
 ) -> Any:
-    return _theirs.pad(placed(inpt, device), padding, fill, padding_mode)
+    return v2.functional.pad(placed(inpt, device), padding, fill, padding_mode)
 
 
 def resize(
@@ -74,7 +70,9 @@ def resize(
     antialias: bool | None = True,
     device: str = "cpu",
 ) -> Any:
-    return _theirs.resize(placed(inpt, device), size, interpolation, max_size, antialias)
+    return v2.functional.resize(
+        placed(inpt, device), size, their_filter(interpolation), max_size, antialias
+    )
 
 
 def resized_crop(
@@ -94,22 +92,39 @@ def resized_crop(
 
 
 def rgb_to_grayscale(inpt: Any, num_output_channels: int = 1, device: str = "cpu") -> Any:
-    return _theirs.rgb_to_grayscale(placed(inpt, device), num_output_channels)
+    return v2.functional.rgb_to_grayscale(placed(inpt, device), num_output_channels)
 
 
 to_grayscale = rgb_to_grayscale
 
 
 def pil_to_tensor(inpt: Any) -> torch.Tensor:
-    return _theirs.pil_to_tensor(inpt)
+    return v2.functional.pil_to_tensor(inpt)
 
 
 def to_tensor(inpt: Any) -> torch.Tensor:
-    return _first.to_tensor(inpt)
+    return v2.functional.to_dtype(v2.functional.to_image(inpt), scale=True).as_subclass(
+        torch.Tensor
+    )
 
 
 def to_pil_image(inpt: Any, mode: str | None = None, input_layout: str = "CHW") -> Any:
     if input_layout not in ("CHW", "HWC"):
         raise ValueError(f"'input_layout' must be 'CHW' or 'HWC', not {input_layout!r}")
     is_last = input_layout == "HWC" and inpt.ndim == 3
-    return _theirs.to_pil_image(torch.as_tensor(inpt).movedim(-1, 0) if is_last else inpt, mode)
+    return v2.functional.to_pil_image(
+        torch.as_tensor(inpt).movedim(-1, 0) if is_last else inpt, mode
+    )
+
+
+def get_dimensions(inpt: Any) -> list[int]:
+    return v2.functional.get_dimensions(inpt)
+
+
+def get_size(inpt: Any) -> list[int]:
+    return v2.functional.get_size(inpt)
+
+
+def get_image_size(inpt: Any) -> list[int]:
+    """The width comes first, unlike in `get_size`."""
+    return get_size(inpt)[::-1]
