@@ -49,6 +49,25 @@ DEPARTURES = {
         "*.TENSOR_LAYOUT: is missing",
     ],
     "Operators make nodes, and programs only receive them": ["*.DataNode(*"],
+    "torchvision checks and adjusts a transform's arguments here": [
+        "experimental.torchvision.[A-Z]*.[a-z]*_*: is missing",
+        "experimental.torchvision.v2.*.[A-Z]*.[a-z]*_*: is missing",
+    ],
+    "`functional` is one module, as modules inside it would hide functions of the same names": [
+        f"*.v2.functional.{name}: is missing"
+        for name in (
+            "c*crop",
+            "color",
+            "crop",
+            "flips",
+            "gaussian_blur",
+            "image_metadata",
+            "normalize",
+            "pad",
+            "resize",
+            "totensor",
+        )
+    ],
     "They are attributes of each instance": ["*.Augmentation.*: is missing"],
     "A decorator's one parameter, and the methods and parameters that only DALI itself uses": [
         "*.PythonFunction.check_outputs: *",

@@ -59,8 +59,8 @@ def _modules() -> Iterator[ModuleType]:
     files = (path.relative_to(package.parent).with_suffix("") for path in package.rglob("*.py"))
     paths = (path.parts[:-1] if path.name == "__init__" else path.parts for path in files)
     for parts in sorted(paths, key=lambda parts: (len(parts), parts)):
-        needs_tensorflow = parts[1:3] == ("plugin", "tf")
-        if not (needs_tensorflow or any(part.startswith("_") for part in parts)):
+        needs_more = parts[1:3] == ("plugin", "tf") or parts[-2:] == ("pytorch", "nodes")
+        if not (needs_more or any(part.startswith("_") for part in parts)):
             yield importlib.import_module(".".join(parts))
 
 

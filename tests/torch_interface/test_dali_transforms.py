@@ -26,6 +26,15 @@ def test_each_image_of_a_batch_has_its_own_seeded_draws():
     assert len(first.unique(dim=0)) > 1
 
 
+def test_dalis_module_paths():
+    from feedline.experimental.torchvision.v2.operator import Operator
+    from feedline.experimental.torchvision.v2.resize import Resize
+
+    assert Resize is ours.Resize
+    with pytest.raises(NotImplementedError, match="Use the classes"):
+        Operator()
+
+
 def test_functions():
     image = functional.to_pil_image(torch.from_numpy(PIXELS), input_layout="HWC")
     assert functional.get_image_size(image) == [30, 20]

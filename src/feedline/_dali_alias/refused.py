@@ -38,6 +38,10 @@ _REFUSED = {
         reducers.get_global_references_from_nested_code
         plugin.jax.f plugin.numba.address_as_void_pointer *.proxy.DALI*Ref
     """,
+    "It is a part of DALI's own transforms. Use the classes of `experimental.torchvision`": """
+        *.v2.operator.*Rule *.v2.operator.Operator *.v2.operator.[ag]*_* *.v2.compose.Pipeline*
+        *.v2.compose.DEFAULT_* *.v2.compose.to_torch_tensor *.v2.flips.RandomFlip *.v2.pad.Pad?*
+    """,
     "It is the type of an argument in an `OpSpec`, which no tensor has. Give layouts as strings, "
     "and features as `tfrecord.FixedLenFeature`": "types.FEATURE types.TENSOR_LAYOUT",
 }

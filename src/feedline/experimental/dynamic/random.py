@@ -1,22 +1,22 @@
 """Random operators, and the generators that they draw from."""
 
-import operator
-import secrets
-import threading
-from typing import Any
+import operator as _operator
+import secrets as _secrets
+import threading as _threading
+from typing import Any as _Any
 
-from feedline._native.hashing import derive_key
+from feedline._native.hashing import derive_key as _derive_key
 
-_defaults = threading.local()
+_defaults = _threading.local()
 
 
 class RNG:
     """A seed and a count of draws. Each call of a random operator takes two."""
 
-    def __init__(self, seed: int | None = None, state: Any = None) -> None:
+    def __init__(self, seed: int | None = None, state: _Any = None) -> None:
         if seed is not None and state is not None:
             raise ValueError("give either 'seed' or 'state'")
-        self.seed = secrets.randbits(64) if seed is None else seed
+        self.seed = _secrets.randbits(64) if seed is None else seed
         if state is not None:
             self.set_state(state)
 
@@ -27,25 +27,25 @@ class RNG:
 
     @seed.setter
     def seed(self, value: int) -> None:
-        self._seed, self._count = operator.index(value) % 2**64, 0
+        self._seed, self._count = _operator.index(value) % 2**64, 0
 
     def __call__(self) -> int:
         """The next 32 random bits."""
         self._count += 1
-        return derive_key(*divmod(self._seed, 2**32), self._count) % 2**32
+        return _derive_key(*divmod(self._seed, 2**32), self._count) % 2**32
 
     def advance(self, n: int) -> None:
-        if operator.index(n) < 0:
+        if _operator.index(n) < 0:
             raise ValueError("a generator can't go back")
-        self._count += operator.index(n)
+        self._count += _operator.index(n)
 
     def clone(self) -> "RNG":
         return RNG(state=self.state)
 
-    def get_state(self, *, cuda_stream: Any = None) -> str:
+    def get_state(self, *, cuda_stream: _Any = None) -> str:
         return f"rng1:{self._seed}:{self._count}"
 
-    def set_state(self, value: Any) -> None:
+    def set_state(self, value: _Any) -> None:
         version, *numbers = str(value).split(":")
         if version != "rng1" or len(numbers) != 2:
             raise ValueError(f"{value!r} is not the state of one of Feedline's generators")

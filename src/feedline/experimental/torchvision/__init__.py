@@ -1,6 +1,6 @@
 """torchvision's v2 transforms with DALI's signatures. It needs torchvision, and has its results."""
 
-from feedline.experimental.torchvision import v2
+from feedline.experimental.torchvision import _paths, v2
 from feedline.experimental.torchvision._shared import InterpolationMode
 from feedline.experimental.torchvision._transforms import (
     CenterCrop,
@@ -43,3 +43,5 @@ __all__ = [
     "ToPureTensor",
     "v2",
 ]
+
+_paths.offer({name: globals()[name] for name in __all__ if name != "v2"})
