@@ -1893,6 +1893,30 @@ class readers:
         **hints: Any,
     ) -> Any: ...
     @staticmethod
+    def sequence(
+        *inputs: Any,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        batch_sampler: Any = ...,
+        independent: bool | int | None = ...,
+        file_root: str | PathLike[str] | None = ...,
+        sequence_length: int | None = ...,
+        step: int | None = ...,
+        stride: int | None = ...,
+        image_type: types.DALIImageType | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> DataNode: ...
+    @staticmethod
     def tfrecord(
         *inputs: Any,
         seed: int | None = ...,
@@ -2330,6 +2354,29 @@ class segmentation:
         **hints: Any,
     ) -> Any: ...
 
+def sequence_reader(
+    *inputs: Any,
+    seed: int | None = ...,
+    shard_id: int | None = ...,
+    num_shards: int | None = ...,
+    stick_to_shard: bool | int | None = ...,
+    pad_last_batch: bool | int | None = ...,
+    random_shuffle: bool | int | None = ...,
+    shuffle_after_epoch: bool | int | None = ...,
+    shuffle_after_epoch_seed: int | None = ...,
+    sampler: Any = ...,
+    batch_sampler: Any = ...,
+    independent: bool | int | None = ...,
+    file_root: str | PathLike[str] | None = ...,
+    sequence_length: int | None = ...,
+    step: int | None = ...,
+    stride: int | None = ...,
+    image_type: types.DALIImageType | None = ...,
+    device: str | None = ...,
+    name: str | None = ...,
+    preserve: bool = ...,
+    **hints: Any,
+) -> DataNode: ...
 def sequence_rearrange(
     *inputs: Any,
     new_order: int | Sequence[int] | DataNode | None = ...,
@@ -2400,6 +2447,15 @@ def squeeze(
     preserve: bool = ...,
     **hints: Any,
 ) -> DataNode: ...
+def ssd_random_crop(
+    *inputs: Any,
+    seed: int | None = ...,
+    num_attempts: int | None = ...,
+    device: str | None = ...,
+    name: str | None = ...,
+    preserve: bool = ...,
+    **hints: Any,
+) -> Any: ...
 def stack(
     *inputs: Any,
     axis: int | None = ...,

@@ -11,6 +11,12 @@ Compose: Any
 DLTensorPythonFunction: Any
 ExternalSource: Any
 PythonFunction: Any
+Reload: Any
+cpu_ops: Any
+gpu_ops: Any
+mixed_ops: Any
+register_cpu_op: Any
+register_gpu_op: Any
 custom: Any
 
 class AudioDecoder:
@@ -2311,6 +2317,33 @@ class readers:
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
+    class Sequence:
+        def __init__(
+            self,
+            *,
+            seed: int | None = ...,
+            shard_id: int | None = ...,
+            num_shards: int | None = ...,
+            stick_to_shard: bool | int | None = ...,
+            pad_last_batch: bool | int | None = ...,
+            random_shuffle: bool | int | None = ...,
+            shuffle_after_epoch: bool | int | None = ...,
+            shuffle_after_epoch_seed: int | None = ...,
+            sampler: Any = ...,
+            batch_sampler: Any = ...,
+            independent: bool | int | None = ...,
+            file_root: str | PathLike[str] | None = ...,
+            sequence_length: int | None = ...,
+            step: int | None = ...,
+            stride: int | None = ...,
+            image_type: types.DALIImageType | None = ...,
+            device: str | None = ...,
+            name: str | None = ...,
+            preserve: bool = ...,
+            **hints: Any,
+        ) -> None: ...
+        def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
     class TFRecord:
         def __init__(
             self,
@@ -2822,6 +2855,33 @@ class segmentation:
         ) -> None: ...
         def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
+class SequenceReader:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        shard_id: int | None = ...,
+        num_shards: int | None = ...,
+        stick_to_shard: bool | int | None = ...,
+        pad_last_batch: bool | int | None = ...,
+        random_shuffle: bool | int | None = ...,
+        shuffle_after_epoch: bool | int | None = ...,
+        shuffle_after_epoch_seed: int | None = ...,
+        sampler: Any = ...,
+        batch_sampler: Any = ...,
+        independent: bool | int | None = ...,
+        file_root: str | PathLike[str] | None = ...,
+        sequence_length: int | None = ...,
+        step: int | None = ...,
+        stride: int | None = ...,
+        image_type: types.DALIImageType | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
 class SequenceRearrange:
     def __init__(
         self,
@@ -2915,6 +2975,19 @@ class Squeeze:
         **hints: Any,
     ) -> None: ...
     def __call__(self, *inputs: Any, **arguments: Any) -> DataNode: ...
+
+class SSDRandomCrop:
+    def __init__(
+        self,
+        *,
+        seed: int | None = ...,
+        num_attempts: int | None = ...,
+        device: str | None = ...,
+        name: str | None = ...,
+        preserve: bool = ...,
+        **hints: Any,
+    ) -> None: ...
+    def __call__(self, *inputs: Any, **arguments: Any) -> Any: ...
 
 class Stack:
     def __init__(
