@@ -205,7 +205,7 @@ def _no_ties(call: Call) -> Call | None:
     if call.operator not in RESIZES or not _is_nearest(call) or "roi_start" in call.arguments:
         return None
     samples, layout = call.inputs[0]
-    is_volume = "D" in layout if layout else samples[0].ndim > 3
+    is_volume = "D" in layout if layout else samples[0].ndim > 4
     count = len(_reduced(call)) if call.operator == "tensor_resize" else 2 + is_volume
     shift = 2.0**-12
     return _with(call, roi_start=[shift] * count, roi_end=[1 + shift] * count, roi_relative=True)
@@ -265,4 +265,5 @@ EXCUSED: dict[str, Callable[[Call, str], bool]] = {
     "warping one with no fill": _refused("an image with no pixels can't be warped"),
     "a pixel of an empty mask": _refused("the mask has no pixels"),
     "`None` as an index": _refused("None means `:` in DALI"),
+    "`in_ids` past the batch": _refused("must be below the batch size"),
 }

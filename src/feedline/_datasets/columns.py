@@ -89,7 +89,8 @@ def type_of(array: Any) -> TensorType:
         raise ValueError("a column with a list of files can't be read; leave it out of 'columns'")
     if not _is_number(array.type):
         return _OBJECT
-    return TensorType(DataType.of(array.type.to_pandas_dtype()), PartialShape(extents), "")
+    dtype = array[:0].to_numpy(zero_copy_only=False).dtype
+    return TensorType(DataType.of(dtype), PartialShape(extents), "")
 
 
 def located(array: Any, wanted: TensorType, holds_paths: bool) -> tuple[np.ndarray, list[Any]]:

@@ -182,7 +182,8 @@ def test_a_damaged_row_group_costs_only_its_own_rows(tmp_path):
 
 def test_a_hugging_face_dataset_keeps_its_selection(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    datasets = pytest.importorskip("datasets")
+    pytest.importorskip("datasets.features")  # the tests have a folder of the plain name
+    import datasets
 
     pixels = [np.full((4, 5, 3), n, np.uint8) for n in range(9)]
     features = datasets.Features(image=datasets.Image(), label=datasets.ClassLabel(9))
