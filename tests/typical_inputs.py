@@ -27,6 +27,7 @@ def typical_inputs(random):
         [waveform],
         [spectra],
         [boxes, labels],
+        [image, boxes, labels],
         [image, affine],
         [image, homography],
         [affine, affine],

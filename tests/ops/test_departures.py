@@ -27,6 +27,10 @@ CASES = {
         lambda: fn.erase(square(), axes=[-1], anchor=[0], shape=[1]),
         [[0, 2], [0, 5]],
     ),
+    "empty inputs of cat": (
+        lambda: fn.cat(*[feed([np.zeros((2, 0), np.float32)])] * 3),
+        np.zeros((6, 0)),
+    ),
     "root of zero": (lambda: math.rsqrt(one() - 1), np.inf),
     "reversed region": (
         lambda: fn.resize(square(), resize_x=2, roi_start=[2, 0], roi_end=[0, 2]),

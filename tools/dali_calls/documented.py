@@ -150,7 +150,9 @@ def _decoded_whole(call: Call) -> Call | None:
         image.save(file, "PNG")
         return np.frombuffer(file.getvalue(), np.uint8)
 
-    if call.operator in ("decoders.image_crop", "decoders.image_slice"):
+    keeps_channels = call.arguments.get("output_type") == Member("ANY_DATA")
+    is_region = call.operator in ("decoders.image_crop", "decoders.image_slice")
+    if is_region or (call.operator == "decoders.image" and keeps_channels):
         return replace(call, inputs=[_mapped(call.inputs[0], as_png)])
     return None
 
@@ -226,6 +228,11 @@ def _has_no_points(call: Call, found: str) -> bool:
     return is_empty and (found.startswith("shape") or "values for" in found)
 
 
+def _joins_empty_inputs(call: Call, found: str) -> bool:
+    is_cat = call.operator == "cat" and found.startswith("shape")
+    return is_cat and not call.inputs[0].samples[int(found.rpartition(" ")[2])].size
+
+
 def _refused(words: str) -> Callable[[Call, str], bool]:
     return lambda _, found: found.startswith("refused") and words in found
 
@@ -236,7 +243,7 @@ EQUIVALENT: dict[str, Rewrite] = {
     "Each sample broadcasts by itself": _broadcast,
     "One `mean` for all the results": _every_mean,
     "One value for all channels": _every_channel,
-    "A region of a JPEG": _decoded_whole,
+    "A region of a JPEG, or a grey one with `ANY_DATA`": _decoded_whole,
     "A constant `mask=0`": _fed_mask,
 }
 """DALI's result for the rewritten call must be Feedline's for the original."""
@@ -259,6 +266,7 @@ AVOIDABLE: dict[str, Rewrite] = {
 EXCUSED: dict[str, Callable[[Call, str], bool]] = {
     "no more than `ddof` elements": _has_no_spread,
     "in a batch with no points": _has_no_points,
+    "`cat` counts and checks the extents of empty inputs": _joins_empty_inputs,
     "`color_twist` needs 3 channels": _refused("number of channels must be 3"),
     "Sequences with no frames": _refused("the sequence has no frames"),
     "resizing an empty image": _refused("an image with no pixels can't be resized"),

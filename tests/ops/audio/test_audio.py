@@ -91,6 +91,10 @@ def test_power_spectrum():
     np.testing.assert_allclose(got, 16 * np.eye(9)[4], atol=1e-5)
 
 
+def test_no_bands_have_no_coefficients():
+    assert result(fn.mfcc(feed([np.zeros((0, 4), np.float32)]))).shape == (0, 4)
+
+
 def test_an_empty_signal_is_padded_to_nfft():
     assert result(fn.power_spectrum(feed([np.zeros(0, np.float32)]), nfft=4)).tolist() == [0] * 3
 

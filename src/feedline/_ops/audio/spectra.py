@@ -365,12 +365,13 @@ class Mfcc(SampleOperator):
     def run(self, bands: Sample) -> np.ndarray:
         axis, shape = signals.axis_in(bands.array.ndim, self.axis), list(bands.array.shape)
         length, shape[axis] = shape[axis], min(self.n_mfcc, shape[axis])
-        if length < 1 + (self.dct_type == 1):
-            raise ValueError(f"{length} bands are too few for a 'dct_type' of {self.dct_type}")
+        if self.dct_type == 1 and length < 2:
+            raise ValueError(f"{length} bands are too few for a 'dct_type' of 1")
         self.context.resources.allowed([shape[axis], length])
         out = self.output(shape, _FLOAT)
-        values = np.moveaxis(signals.as_floats(bands.array), axis, 0)
-        np.einsum("kn,n...->k...", self.matrix(length), values, out=np.moveaxis(out, axis, 0))
+        if length:
+            values = np.moveaxis(signals.as_floats(bands.array), axis, 0)
+            np.einsum("kn,n...->k...", self.matrix(length), values, out=np.moveaxis(out, axis, 0))
         return out
 
     def prepare(self, bands: Batch) -> Stage | None:  # type: ignore[override]
