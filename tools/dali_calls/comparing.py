@@ -46,7 +46,8 @@ def _close(call: Call, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     if ours.dtype.kind != "f" and not (mixes or call.operator in ROUNDED):
         return np.asarray(ours == theirs)
     gap = _tolerance(call, theirs)
-    return np.isclose(ours.astype(float), theirs.astype(float), 0, gap, equal_nan=True)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.isclose(ours.astype(float), theirs.astype(float), 0, gap, equal_nan=True)
 
 
 def _tolerance(call: Call, result: np.ndarray) -> float:

@@ -4,6 +4,7 @@ Few are simply excused. For most, a call must agree once the listed cause is tak
 """
 
 import io
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -233,6 +234,11 @@ def _joins_empty_inputs(call: Call, found: str) -> bool:
     return is_cat and not call.inputs[0].samples[int(found.rpartition(" ")[2])].size
 
 
+def _has_too_few_means(call: Call, found: str) -> bool:
+    counts = re.search(r"has (\d+) values for (\d+) channels", found)
+    return "pad_output" in call.arguments and bool(counts and int(counts[1]) < int(counts[2]))
+
+
 def _refused(words: str) -> Callable[[Call, str], bool]:
     return lambda _, found: found.startswith("refused") and words in found
 
@@ -267,6 +273,7 @@ EXCUSED: dict[str, Callable[[Call, str], bool]] = {
     "no more than `ddof` elements": _has_no_spread,
     "in a batch with no points": _has_no_points,
     "`cat` counts and checks the extents of empty inputs": _joins_empty_inputs,
+    "fewer means than channels": _has_too_few_means,
     "`color_twist` needs 3 channels": _refused("number of channels must be 3"),
     "Sequences with no frames": _refused("the sequence has no frames"),
     "resizing an empty image": _refused("an image with no pixels can't be resized"),
