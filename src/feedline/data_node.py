@@ -12,6 +12,7 @@ from feedline._ir.errors import Origin, refusal
 from feedline._ir.graph import Node, Value
 from feedline._ir.tensor_type import DataType
 from feedline._ops.registry import checked
+from feedline._storage.tensors import TensorList
 
 __all__ = ["DataNode", "newaxis"]
 
@@ -121,5 +122,7 @@ class DataNode:
 
 
 def _as_node(value: Any, origin: Origin) -> DataNode:
+    if definition.current.iteration and isinstance(value, TensorList):
+        value = definition.current.iteration.as_batch(value, origin)
     dtype = DataType.of(value.dtype) if isinstance(value, np.integer) else None
     return value if isinstance(value, DataNode) else DataNode(constant_value(value, origin, dtype))

@@ -13,6 +13,7 @@ from graph_runs import batches_of, feed, noise
 
 from feedline import backend, fn, ops, pipeline_def, reducers, types
 from feedline._ir.errors import PipelineError
+from feedline.auto_aug import augmentations, rand_augment
 from feedline.plugin.base_iterator import _DaliBaseIterator
 from feedline.tensors import TensorCPU, TensorListCPU
 
@@ -158,3 +159,21 @@ def test_the_slots_of_parallel_sources_are_measured():
     with pipeline_def(define, batch_size=2, num_threads=1, py_start_method="spawn")() as pipeline:
         pipeline.run()
         assert max(pipeline.external_source_shm_statistics()["per_sample_capacities"]) >= 5000
+
+
+def test_a_scalar_constant_truncates():
+    assert [types.Constant(x).int32().value for x in (2.7, -2.7)] == [2, -2]
+
+
+def test_tensors_give_their_bytes_and_print_their_values():
+    batch = TensorListCPU([np.uint8([7, 8]), np.uint8([9])])
+    assert (bytes(batch[0]), str(batch).splitlines()[1:]) == (b"\x07\x08", ["[[7 8],", " [9]]"])
+
+
+def test_a_policy_may_have_one_augmentation():
+    def define():
+        images = feed([np.zeros((4, 4, 3), np.uint8)], "HWC")
+        return rand_augment.apply_rand_augment([augmentations.invert], images, n=1, m=3)
+
+    (images,) = pipeline_def(define, batch_size=1, enable_conditionals=True)().run()
+    assert (images.as_array() == 255).all()

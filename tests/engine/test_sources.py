@@ -55,6 +55,54 @@ def test_reset_starts_a_finished_source_again(arguments, depth):
         pipeline.reset()
 
 
+@pytest.mark.parametrize("depth", [1, 5])
+@pytest.mark.parametrize("arguments", RESTARTING)
+def test_a_source_longer_than_size_cuts_no_epoch_short(arguments, depth):
+    iterator = DALIGenericIterator(from_source(depth=depth, **arguments), ["x"], size=4)
+    epochs = [joined(epoch(iterator)) for _ in range(4)]
+    assert epochs == [[0, 1, 2, 3], [4, 5, 0, 1], [2, 3, 4, 5], [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+@pytest.mark.parametrize("count", [5, 6, 9])
+def test_what_size_leaves_of_a_source_is_resumed_exactly(policy, count):
+    def source(info):
+        return np.int64(100 * info.epoch_idx + next(iter(range(info.idx_in_epoch, count))))
+
+    def steps(state=None):
+        pipeline = from_source(source, batch=False)
+        iterator = DALIGenericIterator(pipeline, ["x"], size=4, last_batch_policy=policy)
+        if state:
+            iterator.load_state_dict(state)
+        while True:
+            yield from ((numbers(each["x"]), iterator.state_dict()) for (each,) in iterator)
+
+    batches, states = zip(*itertools.islice(steps(), 10), strict=True)
+    if count == 5:
+        assert joined(batches) == [100 * each + x for each in range(5) for x in range(4)]
+    for taken, state in enumerate(states, 1):
+        assert tuple(x for x, _ in itertools.islice(steps(state), 10 - taken)) == batches[taken:]
+
+
+@pytest.mark.parametrize("given", [np.int32([[1], [2]]), (np.int32([1]), np.int32([2]), "a name")])
+def test_outputs_are_the_first_parts_of_what_a_source_gives(given):
+    def source(info):
+        info.idx_in_epoch += 1
+        return given
+
+    pipeline = pipeline_of(lambda: fn.external_source(source, 2, batch=False), 1)
+    assert [each.as_array().tolist() for each in pipeline.run()] == [[[1]], [[2]]]
+
+
+def test_scheduled_batches_can_be_drained():
+    pipeline = from_source(BATCHES, cycle="quiet")
+    pipeline.schedule_run()
+    assert [(numbers(pipeline.outputs()[0]), pipeline.empty()) for _ in range(2)] == [
+        ([0, 1], False),
+        ([2, 3], True),
+    ]
+
+
 @pytest.mark.parametrize("size", [-1, 6])
 @pytest.mark.parametrize("arguments", RESTARTING)
 def test_a_loop_after_an_abandoned_one_is_whole(arguments, size):

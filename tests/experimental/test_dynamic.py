@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -70,6 +72,37 @@ def test_a_reader_goes_through_epochs(files):
     for _ in range(2):
         assert [values(x) for (x,) in reader.next_epoch(2)] == [[0, 1], [2, 3], [4, 4]]
     assert [x.item() for (x,) in ndd.readers.Numpy(files=files).next_epoch()] == [0, 1, 2, 3, 4]
+
+
+def test_shuffling_readers_can_be_zipped(files):
+    others = [shutil.copy(each, f"{each}.mask.npy") for each in files]
+    first, second = (ndd.readers.Numpy(files=x, random_shuffle=True) for x in (files, others))
+    for _ in range(3):
+        orders = [[x.item() for (x,) in reader.next_epoch()] for reader in (first, second)]
+        assert orders[0] == orders[1]
+
+
+def test_a_most_batch_size_leaves_a_call_one_sample(files):
+    assert ndd.readers.Numpy(files=files, max_batch_size=3)().item() == 0
+
+
+def test_numbers_take_the_types_that_they_need():
+    assert np.asarray(ndd.tensor([0.9, 254.6], ndd.uint8)).tolist() == [0, 254]
+    assert values(ndd.batch([[2], [1.5]])) == [[2], [1.5]]
+    assert ndd.zeros(shape=ndd.batch([[2.7], [1.2]])).shape == [(3,), (1,)]
+
+
+def test_numpy_takes_tensors():
+    tensor = ndd.tensor([1, 4])
+    assert (np.max(tensor), np.all(tensor > 0), np.sqrt(tensor).tolist()) == (4, True, [1, 2])
+
+
+def test_a_batch_of_one_array_stays_one():
+    array = np.arange(6).reshape(3, 2)
+    batch = ndd.as_batch(array)
+    assert np.shares_memory(batch.torch(copy=False).numpy(), array)
+    assert not np.shares_memory(ndd.batch(array).torch(copy=False).numpy(), array)
+    assert values(batch.tensors[1:].select([1, 0]).as_batch()) == [[4, 5], [2, 3]]
 
 
 def test_a_checkpoint_resumes_readers_and_generators(files, tmp_path):

@@ -32,6 +32,18 @@ def test_the_function_runs_for_each_batch_with_the_results_of_a_pipeline(tmp_pat
         assert seen[step] == [each for each in made[0] if each[0] < 0]
 
 
+def test_batches_can_be_passed_back():
+    @pipeline_def(batch_size=2, debug=True)
+    def graph():
+        data = fn.external_source(lambda: np.int32([1, 2]))
+        got, ragged = data.get(), [np.arange(1), np.arange(2)]
+        inputs = got, got.as_array() * 2, ragged, np.arange(3)
+        return *map(fn.copy, inputs), data + got, fn.random.normal(mean=got, stddev=0), got
+
+    expected = [[1, 2], [2, 4], [[0], [0, 1]], [[0, 1, 2]] * 2, [2, 4], [1, 2], [1, 2]]
+    assert list(map(values, graph().run())) == expected
+
+
 def test_feeding_and_the_end_of_a_source():
     @pipeline_def(batch_size=2, debug=True)
     def graph():

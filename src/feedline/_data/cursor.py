@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 
 from feedline._data.bad_samples import BadSamples, with_stand_ins
 from feedline._data.checkpoint import Checkpoint
-from feedline._data.epochs import EpochRule, Epochs, sampled_epochs
+from feedline._data.epochs import EpochRule, Epochs, LastBatchPolicy, sampled_epochs
 from feedline._data.external import External, FedSource, Item, SourcePosition
 from feedline._data.order import Order
 from feedline._engine.executor import Executor
@@ -206,10 +206,11 @@ class Cursor:
                 if self._sources_ended or not self._schedule(setup):
                     return
 
-    def wait(self, setup: Setup, spare: int = 0) -> bool:
+    def wait(self, setup: Setup, spare: int = 0, tops_up: bool = True) -> bool:
         """Wait for the next batch, which stays next until it is taken. False if there is none."""
         since, self._spent = time.perf_counter_ns(), None
-        self.prefetch(setup)
+        if tops_up or self.state.must_rewind or not self.state.queue:
+            self.prefetch(setup)
         while not (queue := self.state.queue):
             self.executor.check_usable()
             if self._sources_ended or (self.epochs and not self.epochs.steps):
@@ -241,17 +242,18 @@ class Cursor:
         position = queue[-1].after if queue else self.state.position
         tick, serial, bad_samples = self.tick_at(position), position.serial, list[BadSample]()
         try:
-            items = self._items(setup, serial, tick.size)
+            items = self._items(setup, serial, tick)
             if items is None:
                 return False
             serial += 1
             if items and self.epochs and (tail := self.epochs.tail_after(tick.step)):
                 with suppress(StopIteration):  # the tail must not open the next epoch
-                    serial += self._items(setup, serial, tail) is not None
+                    rest = tick._replace(step=tick.step + 1, size=tail)
+                    serial += self._items(setup, serial, rest) is not None
             tick, job = self._job(tick, items, bad_samples)
         except StopIteration:
-            if self.epochs is not None and tick.step == 0 and may_retry:
-                # The last epoch took exactly what the sources had, and never saw them end.
+            if may_retry and self.epochs and (tick.step == 0 or self._sources_lag(tick)):
+                # An earlier epoch ended before the sources did, so their end is not this one's.
                 for source in self.sources.values():
                     source.run_into(tick.epoch)
                 return self._schedule(setup, may_retry=False)
@@ -270,7 +272,10 @@ class Cursor:
             raise
         return True
 
-    def _items(self, setup: Setup, serial: int, size: int) -> dict[str, Item | Exception] | None:
+    def _sources_lag(self, tick: Tick) -> bool:
+        return any(each.began_before(tick.epoch) for each in self.sources.values())
+
+    def _items(self, setup: Setup, serial: int, tick: Tick) -> dict[str, Item | Exception] | None:
         """Every source moves on even if one fails, so that they stay in step."""
         if serial >= self._set_up or not self._has_data(serial):
             setup()
@@ -280,7 +285,9 @@ class Cursor:
         if not self._has_data(serial):
             return None
         policy = self.rule.policy if self.rule else self.epochs.policy if self.epochs else None
-        return {x: y.item(serial, size, policy) for x, y in self.sources.items()}
+        if tick.step == 0 and self._sources_lag(tick):
+            policy = LastBatchPolicy.DROP  # less than a batch is what `size` was to leave out
+        return {x: y.item(serial, tick.size, policy) for x, y in self.sources.items()}
 
     def _has_data(self, serial: int) -> bool:
         return all(each.is_ready(serial, not self.state.queue) for each in self.sources.values())

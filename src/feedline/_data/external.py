@@ -34,7 +34,7 @@ _WAKE_INTERVAL = 0.1  # seconds
 _STARTS_KEPT = 2  # a checkpoint may be of the step before, which took an item and a dropped tail
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class SampleInfo:
     """Which sample a per-sample source is asked for."""
 
@@ -44,7 +44,7 @@ class SampleInfo:
     epoch_idx: int
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class BatchInfo:
     """Which batch a source is asked for."""
 
@@ -85,6 +85,10 @@ class External:
     def run_into(self, epoch: int) -> None:
         """The same, while batches of the epoch before are still to be taken."""
         self.restart(epoch)
+
+    def began_before(self, epoch: int) -> bool:
+        """Whether it is still on the pass of an earlier epoch, and can begin another."""
+        return False
 
     def position(self, serial: int) -> SourcePosition | None:
         """Where that item begins. None if the caller feeds this source."""
@@ -237,6 +241,7 @@ class PulledSource(External):
         self._iterates = is_iterable(source)
         self._takes_position = not self._iterates and takes_an_argument(source)
         self.can_seek = self._takes_position or _is_sequence(source)
+        self._may_start_over = self._takes_position or operator.cycle == "raise"
         self._iterator: Iterator[Any] | None = None
         self._first_row = 0  # where the next iterator begins
         self._epoch = self._iteration = self._sample_count = 0
@@ -263,6 +268,9 @@ class PulledSource(External):
     def position(self, serial: int) -> SourcePosition | None:
         return self._starts.get(serial, (self._epoch, self._iteration, self._sample_count))
 
+    def began_before(self, epoch: int) -> bool:
+        return self._epoch < epoch and self._may_start_over
+
     def run_into(self, epoch: int) -> None:
         starts = self._starts
         self.restart(epoch)
@@ -280,7 +288,7 @@ class PulledSource(External):
     def restart(self, epoch: int) -> None:
         self._epoch, self._ended = epoch, False
         # A source that can't start over, or never ends, carries on, so that nothing is lost.
-        if self._takes_position or self.operator.cycle == "raise":
+        if self._may_start_over:
             self._rewind()
 
     def _rewind(self) -> None:
@@ -335,10 +343,12 @@ class PulledSource(External):
     def _row(self, pulled: Any) -> Sequence[Any]:
         """A copy for each output, as the source may write its next data to the same array."""
         count = self.operator.num_outputs
-        if count is not None and not (isinstance(pulled, tuple | list) and len(pulled) == count):
+        is_stack = isinstance(pulled, np.ndarray) and pulled.ndim > self.operator.batch
+        has_parts = is_stack or isinstance(pulled, tuple | list)
+        if count is not None and not (has_parts and len(pulled) >= count):
             problem = f"'num_outputs' is {count}, so the source must give a tuple of {count}"
             raise PipelineError(self.operator.node.origin.cite(problem))
-        outputs = [pulled] if count is None else pulled
+        outputs = [pulled] if count is None else pulled[:count]
         if self.operator.batch:
             return [self._batch(data, port, None, copies=True) for port, data in enumerate(outputs)]
         return [self._sample(data) for data in outputs]

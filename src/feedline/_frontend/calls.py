@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline._data.external import is_iterable, takes_an_argument
 from feedline._frontend.constants import ScalarConstant
-from feedline._frontend.definition import new_stream, scopes
+from feedline._frontend.definition import current, new_stream, scopes
 from feedline._ir.errors import ArgumentError, Origin, refusal
 from feedline._ir.graph import Node
 from feedline._ir.tensor_type import DataType
@@ -96,6 +96,10 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
         given = OLD_DEFAULTS[op] | {x: y for x, y in given.items() if y is not None}
         op = OPERATORS[op]
     origin, kind = Origin.here(op), operator_class(op)
+    if debugged := current.iteration:
+        inputs = [debugged.as_batch(each, origin, is_input=True) for each in inputs]
+        varying = {x: y for x, y in given.items() if x in kind.schema and kind.schema[x].per_sample}
+        given = {**given, **{x: debugged.as_batch(y, origin) for x, y in varying.items()}}
     try:
         named = modern_arguments({x: y for x, y in given.items() if y is not None}, kind.schema)
         inputs, names = _flattened(inputs) if kind.takes_groups else (inputs, None)

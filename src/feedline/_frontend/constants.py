@@ -26,8 +26,10 @@ _COMPARISONS = "eq ne lt le gt ge"
 class ScalarConstant:
     """A number with an element type, for arithmetic on nodes."""
 
+    shape = property(lambda _: [])
+
     def __init__(self, value: Any, dtype: DataType | None = None) -> None:
-        array = constant_array(value, dtype)
+        array = constant_array(truncated(value, dtype), dtype)
         self.dtype = DataType.of(array.dtype)
         self.value = float(value) if array.dtype.kind == "f" else array.item()
 
@@ -64,6 +66,12 @@ for _name in f"{_BINARY} {_COMPARISONS} neg pos abs".split():
     setattr(ScalarConstant, f"__{_name}__", _on_numbers(getattr(operator, f"__{_name}__")))
 for _name in _BINARY.split():
     setattr(ScalarConstant, f"__r{_name}__", _on_numbers(getattr(operator, f"__{_name}__"), True))
+
+
+def truncated(value: Any, dtype: DataType | None) -> Any:
+    """Floats without their fractions, if the type is an integer. Arrays are rounded instead."""
+    is_whole = dtype in NUMBER_TYPES and dtype is not None and dtype.numpy.kind in "iu"
+    return np.trunc(value) if is_whole and np.asarray(value).dtype.kind == "f" else value
 
 
 def constant_array(

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn
 
+import numpy as np
+
 from feedline._data.ranks import seed_for
 from feedline._frontend import definition, eager
 from feedline._frontend.building import mistake
@@ -15,7 +17,7 @@ from feedline._ops.base import Effect
 from feedline._ops.context import Resources, Tick
 from feedline._ops.registry import operator_class
 from feedline._passes.analysis import assign_seeds
-from feedline._storage.tensors import TensorList, for_steps
+from feedline._storage.tensors import Tensor, TensorList, for_steps
 from feedline.data_node import DataNode, _as_node
 
 _NOT_HERE = "a pipeline with `debug=True` has no fixed graph, so {}; remove `debug`"
@@ -85,7 +87,9 @@ class DebugPipeline(Pipeline):
             definition.current.iteration = outer
             Pipeline.pop_current()
         outputs = returned.values() if isinstance(returned, dict) else as_outputs(returned)
-        values = [_as_node(each, Origin.here("Pipeline"))._value for each in outputs]
+        origin = Origin.here("Pipeline")
+        nodes = (iteration.as_batch(x, origin) if isinstance(x, TensorList) else x for x in outputs)
+        values = [_as_node(each, origin)._value for each in nodes]
         definition.stop_watching()
         graph = definition.insert_splits(Graph.of(values, (), self._internals.kept))
         batches = iteration.evaluate(graph)
@@ -148,6 +152,30 @@ class Iteration:
             with definition.set_aside():
                 self._fed[str(number)] = list(map(for_steps, self._pipeline._next_of(node, number)))
 
+    def as_batch(self, given: Any, origin: Origin, is_input: bool = False) -> Any:
+        """A node, if this is a batch or has an array for each sample. Otherwise itself."""
+        if not isinstance(given, TensorList):
+            kinds = np.ndarray | Tensor | np.generic if is_input else np.ndarray | Tensor
+            is_list = isinstance(given, list | tuple) and all(isinstance(x, kinds) for x in given)
+            is_stack = is_input and hasattr(given, "__dlpack__") and getattr(given, "ndim", 0) != 0
+            if isinstance(given, Tensor) or not (is_list or is_stack):
+                return given
+            if len(given) != self._size():
+                return given
+        number = -1 - len(self._fed)  # apart from those of the calls that draw or read
+        self._fed[str(number)] = batches = [for_steps(TensorList(given))]
+        node = eager.placeholder(str(number), batches, origin).changed(
+            stream=definition.new_stream()
+        )
+        self._numbers[node.stream] = number
+        return DataNode(node.outputs[0])
+
+    def _size(self) -> int:
+        sizes = {len(batches[0]) for batches in self._fed.values()} or {self._pipeline.batch_size}
+        if len(sizes) > 1:
+            raise PipelineError(f"the sources give batches of different sizes: {sorted(sizes)}")
+        return sizes.pop()
+
     def value_of(self, value: Value) -> TensorList:
         """Inside a branch, that is the branch's samples."""
         graph = definition.insert_splits(Graph.of((), (), [definition.keeper(value)]))
@@ -162,11 +190,8 @@ class Iteration:
             return node.changed(stream=number).outputs
 
         pipeline, graph = self._pipeline, graph.rewrite(numbered)
-        sizes = {len(batches[0]) for batches in self._fed.values()} or {pipeline.batch_size}
-        if len(sizes) > 1:
-            raise PipelineError(f"the sources give batches of different sizes: {sorted(sizes)}")
         graph = Graph(graph.nodes, graph.outputs, ("cpu",) * len(graph.outputs))
-        tick = Tick(0, self._step, sizes.pop())
+        tick = Tick(0, self._step, self._size())
         program = eager.compiled(graph, pipeline._seed)
         return eager.drive(program, tick, self._fed, (), pipeline._resources)
 

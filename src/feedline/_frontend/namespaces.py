@@ -188,7 +188,8 @@ python_function.__doc__ = documentation("python_function")
 
 
 def dl_tensor_python_function(*inputs: Any, **arguments: Any) -> Any:
-    """`python_function` for a function that takes and returns DLPack capsules."""
+    """`python_function` for a function that takes and returns lists of DLPack capsules."""
+    arguments = {"batch_processing": True} | arguments
     return converting_function(np.ndarray.__dlpack__, inputs, arguments)
 
 
@@ -208,15 +209,21 @@ def converting_function(
     return python_function(*inputs, **arguments | wrapped)
 
 
-def object_form(name: str, function: Callable[..., Any]) -> type[OperatorObject]:
-    """The class in the `ops` style for one of these functions."""
+def object_form(
+    name: str, function: Callable[..., Any], after_device: str = "batch_processing"
+) -> type[OperatorObject]:
+    """The class in the `ops` style for one of these functions, with its positional arguments."""
+    positional = ["device", *after_device.split()]
 
     class FunctionObject(OperatorObject):
         _op = "python_function"
         current_stream = Refused("PythonFunction.current_stream")
 
-        def __init__(self, function: Any = None, num_outputs: int = 1, **arguments: Any) -> None:
-            super().__init__(function=function, num_outputs=num_outputs, **arguments)
+        def __init__(
+            self, function: Any = None, num_outputs: int = 1, *more: Any, **arguments: Any
+        ) -> None:
+            named = dict(zip(positional[: len(more)], more, strict=True))
+            super().__init__(function=function, num_outputs=num_outputs, **named, **arguments)
 
         def __call__(self, *inputs: Any, **arguments: Any) -> Any:
             return function(*inputs, **self._with(arguments))

@@ -242,7 +242,7 @@ class Pipeline:
         Pipeline._cursor(self).prefetch(self.iter_setup)
 
     def share_outputs(self, cuda_stream: Any = None) -> Any:
-        """Wait for the next batch, and hold it until `release_outputs`."""
+        """Wait for the next scheduled batch, and hold it until `release_outputs`."""
         return Pipeline._take(self, cuda_stream, {}, True)
 
     def release_outputs(self) -> None:
@@ -530,7 +530,7 @@ class Pipeline:
             self.feed_input(name, inputs[name])
         cursor = Pipeline._cursor(self)
         self._internals.follow_rank()
-        if not cursor.wait(self.iter_setup):
+        if not cursor.wait(self.iter_setup, tops_up=not holds):
             cursor.state = cursor.ended()
             raise StopIteration
 

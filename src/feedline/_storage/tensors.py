@@ -122,6 +122,9 @@ class Tensor:
     def __buffer__(self, flags: int) -> memoryview:  # Python 3.12 and later ask for this
         return self.__array__().data
 
+    def __bytes__(self) -> bytes:
+        return self.__array__().tobytes()
+
     def __dlpack__(self, **options: Any) -> Any:
         return self._stored().__dlpack__(**options)
 
@@ -336,6 +339,13 @@ class TensorList(Batch):
     def __repr__(self) -> str:
         described = f"{self.dtype.label}, layout={self._layout!r}, shapes={self.shape()}"
         return f"{type(self).__name__}({len(self)} samples, {described})"
+
+    def __str__(self) -> str:
+        """With the values, as far as NumPy's print options show them."""
+        on_host = self.as_cpu()
+        samples = np.fromiter(map(on_host.at, range(len(self))), object, len(self))
+        values = np.array2string(samples, separator=",\n ", threshold=6, formatter={"all": str})
+        return f"{self!r}\n{values}"
 
     def _repr_html_(self) -> str:
         """For notebooks."""

@@ -12,7 +12,9 @@ from feedline._frontend.namespaces import ExternalSource as ExternalSource
 
 PythonFunction = _functions.object_form("PythonFunction", _functions.python_function)
 DLTensorPythonFunction = _functions.object_form(
-    "DLTensorPythonFunction", _functions.dl_tensor_python_function
+    "DLTensorPythonFunction",
+    _functions.dl_tensor_python_function,
+    "synchronize_stream batch_processing",
 )
 
 

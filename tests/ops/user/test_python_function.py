@@ -67,11 +67,12 @@ def test_other_kinds_of_tensor():
         return dlpack.to_dlpack(dlpack.from_dlpack(capsule) + 1)
 
     nodes = (
-        fn.dl_tensor_python_function(feed(ROWS), function=through_capsules),
+        fn.dl_tensor_python_function(feed(ROWS), function=lambda x: [*map(through_capsules, x)]),
+        ops.DLTensorPythonFunction(through_capsules, 1, "cpu", True, False)(feed(ROWS)),
         torch_python_function(feed(ROWS), function=lambda batch: [x + 1 for x in batch]),
         TorchPythonFunction(lambda x: torch.add(x, 1), batch_processing=False)(feed(ROWS)),
     )
-    assert lists(*nodes) == [[[2, 3], [4]]] * 3
+    assert lists(*nodes) == [[[2, 3], [4]]] * 4
 
 
 @pytest.mark.parametrize(

@@ -242,6 +242,8 @@ def select(
         raise refusal("select", "'ops' is empty")
     branches = [functools.partial(converted(op), *op_args, **op_kwargs) for op in ops]
     if isinstance(selected_op_idx, DataNode):
+        if len(ops) == 1:
+            return branches[0]()
         return Fork(selected_op_idx, "select", len(ops)).evaluate(branches)
     require_whole("select", "selected_op_idx", selected_op_idx, 0, len(ops) - 1)
     return branches[selected_op_idx]()

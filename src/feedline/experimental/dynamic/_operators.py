@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from feedline._frontend.calls import OPERATORS, documentation
+from feedline._ir.tensor_type import DataType
 from feedline._ops.registry import operator_class
 from feedline._ops.schema import Argument
 from feedline._storage.tensors import TensorList
@@ -28,7 +29,11 @@ def _plain(name: str, value: Any, declared: Argument | None) -> Any:
         return type_id(value)
     if isinstance(value, Tensor) and not (declared and declared.per_sample):
         return np.asarray(value).tolist()
-    return Batch(value) if isinstance(value, TensorList) else value
+    value = Batch(value) if isinstance(value, TensorList) else value
+    needs_integers = isinstance(value, Tensor | Batch) and declared and declared.kind is int
+    if needs_integers and type_id(value.dtype).numpy.kind == "f":
+        return apply("cast", [value], {"dtype": DataType.INT32})
+    return value
 
 
 def function_for(op: str) -> Any:

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import secrets
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -39,13 +38,15 @@ class Reader:
             raise ValueError("a reader takes no inputs")
         outputs = call(self._op, (), {**plain_arguments(self._op, arguments), "name": name})
         self._names = list(outputs) if isinstance(outputs, dict) else None
-        self._graph, self._batch_size = eager.graph_of(outputs), batch_size or max_batch_size
-        self._seed, self._epoch, self._step, self._offset = secrets.randbits(62), 0, 0, 0
+        self._graph, self._call_size = eager.graph_of(outputs), batch_size
+        self._batch_size = batch_size or max_batch_size
+        # All start from one seed, so that shuffling readers can be zipped.
+        self._seed = self._epoch = self._step = self._offset = 0
         self._opened: tuple[Any, Order] | None = None
 
     def __call__(self, *, batch_size: int | None = None) -> Any:
         """The next sample or batch, whatever the epoch."""
-        outputs = self._read(batch_size or self._batch_size)
+        outputs = self._read(batch_size or self._call_size)
         return outputs[0] if len(outputs) == 1 and not self._names else outputs
 
     def next_epoch(

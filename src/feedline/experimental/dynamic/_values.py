@@ -9,7 +9,8 @@ import numpy as np
 
 from feedline._frontend import eager
 from feedline._frontend.calls import call
-from feedline._frontend.constants import NewAxis, constant_array
+from feedline._frontend.constants import NewAxis, constant_array, truncated
+from feedline._ir.tensor_type import DataType
 from feedline._ops.context import Tick
 from feedline._storage import tensors as stored
 from feedline._storage.batch import checked_layout, host_array
@@ -23,7 +24,6 @@ _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 class _Operand:
     """What tensors and batches share."""
 
-    __array_ufunc__ = None  # so that `array + tensor` comes here, and not to NumPy
     device = Device.CPU
     _layout: str
 
@@ -120,6 +120,8 @@ class Tensor(_Operand):
 class Batch(_Operand):
     """Samples of one element type, rank and layout, whose shapes may differ."""
 
+    __array_ufunc__ = None  # so that `array + batch` comes here, and not to NumPy
+
     def __init__(
         self,
         tensors: Any = None,
@@ -135,9 +137,16 @@ class Batch(_Operand):
         if isinstance(tensors, TensorList):
             tensors = Batch._of(tensors.as_cpu())
         elif hasattr(tensors, "__dlpack__"):
-            tensors = Tensor(tensors)
+            tensors, dtype, copy = Tensor(tensors, dtype, copy=copy), None, False
+        elif dtype is None:
+            tensors = list(tensors)
+            if all(isinstance(each, int | float | list | tuple) for each in tensors):
+                kinds = {Tensor(each)._array.dtype.kind for each in tensors}
+                dtype = DataType.FLOAT if "f" in kinds and len(kinds) > 1 else None
         samples = [Tensor(each, dtype, None, layout, copy=copy) for each in tensors]
-        arrays = stored.matching([each._array for each in samples])
+        arrays: Any = stored.matching([each._array for each in samples])
+        if isinstance(tensors, Tensor) and tensors._array.flags.c_contiguous:
+            arrays = tensors._array
         self._layout = samples[0]._layout
         self._list = TensorList.owning(arrays, self._layout, [each._source for each in samples])
 
@@ -155,7 +164,7 @@ class Batch(_Operand):
     shape = property(lambda self: self._list.shape())
     batch_size = property(lambda self: len(self._list))
     dtype = property(lambda self: DType.from_type_id(self._list.dtype))
-    tensors = property(list)
+    tensors = property(lambda self: _Samples(self))
 
     @property
     def slice(self) -> "_Slicer":
@@ -184,6 +193,22 @@ class Batch(_Operand):
 
     def __repr__(self) -> str:
         return f"Batch(shape={self.shape}, dtype={self.dtype}, layout={self.layout!r})"
+
+
+class _Samples(list[Tensor]):
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice | Sequence):
+            numbers = range(len(self))[index] if isinstance(index, slice) else index
+            return _Samples(map(super().__getitem__, numbers))
+        return super().__getitem__(index)
+
+    select = __getitem__
+
+    def tolist(self) -> list[Tensor]:
+        return list(self)
+
+    def as_batch(self, copy: bool = False) -> Batch:
+        return Batch(self, copy=copy)
 
 
 class _Slicer:
@@ -231,7 +256,7 @@ def _array_of(data: Any, dtype: Any) -> np.ndarray:
     if isinstance(data, str | bytes | os.PathLike):
         data = np.frombuffer(bytearray(os.fsencode(data)), np.uint8)
     if not (hasattr(data, "__array__") or hasattr(data, "__dlpack__")):
-        return constant_array(data, element)
+        return constant_array(truncated(data, element), element)
     array = host_array(data)
     return (
         array if element is None or array.dtype == element.numpy else constant_array(array, element)
