@@ -88,6 +88,7 @@ def test_a_most_batch_size_leaves_a_call_one_sample(files):
 
 def test_numbers_take_the_types_that_they_need():
     assert np.asarray(ndd.tensor([0.9, 254.6], ndd.uint8)).tolist() == [0, 254]
+    assert (ndd.tensor(1.0) * np.float64(0.1)).item() == 0.1
     assert values(ndd.batch([[2], [1.5]])) == [[2], [1.5]]
     assert ndd.zeros(shape=ndd.batch([[2.7], [1.2]])).shape == [(3,), (1,)]
 

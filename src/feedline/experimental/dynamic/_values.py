@@ -302,7 +302,7 @@ def _node_method(name: str, inputs: Sequence[Any], _: Any) -> Any:
 def _arithmetic(name: str) -> Any:
     def method(*operands: Any) -> Any:
         # A bare number stays one, so that it takes part in promotion as it does in a pipeline.
-        inputs = [x if x is None or isinstance(x, int | float) else as_input(x) for x in operands]
+        inputs = [x if type(x) in (bool, int, float) else as_input(x) for x in operands]
         if any(each is None for each in inputs):
             return NotImplemented
         return apply(name, inputs, {}, define=_node_method)
