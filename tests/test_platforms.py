@@ -25,7 +25,7 @@ from feedline._storage.shared_memory import SharedWords
 PHOTOS = Path(__file__).parent / "codecs" / "jpeg" / "index_version_1"
 BATCHES = 12  # enough to be recorded and replayed
 
-NOT_ON_MACOS = "os.memfd_create os.sched_getaffinity mmap.MADV_HUGEPAGE mmap.MADV_DONTDUMP"
+NOT_ON_MACOS = "os.sched_getaffinity mmap.MADV_HUGEPAGE mmap.MADV_DONTDUMP"
 NOT_ON_WINDOWS = f"""{NOT_ON_MACOS} os.fork os.register_at_fork os.pread os.preadv os.pwrite
     os.getuid os.geteuid os.getpgrp os.fchmod os.O_CLOEXEC os.O_NONBLOCK socket.AF_UNIX
     signal.SIGKILL time.CLOCK_MONOTONIC time.clock_gettime"""
@@ -44,6 +44,7 @@ class Os(type(os)):
 if not hasattr(os, "fork"):
     os.__class__ = Os
 import test_platforms
+sys.platform = "darwin"
 print(test_platforms.digest_of_training(sys.argv[1]))
 """
 

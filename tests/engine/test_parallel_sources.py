@@ -252,7 +252,7 @@ def segments():
     for descriptor in os.listdir("/proc/self/fd"):
         with suppress(OSError):
             links.append(os.readlink(f"/proc/self/fd/{descriptor}"))
-    mark = "memfd:feedline" if hasattr(os, "memfd_create") else "(deleted)"
+    mark = "memfd:feedline" if sys.platform == "linux" else "(deleted)"
     return sum(mark in link for link in links)
 
 

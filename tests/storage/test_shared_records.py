@@ -21,6 +21,7 @@ from feedline._storage import shared_memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux shares by name")
 BYTE, LIMIT = np.dtype(np.uint8), 1 << 30
+LONG_WAIT = 120  # seconds
 
 RANK = """
 import json, sys
@@ -108,10 +109,18 @@ def test_writers_that_are_killed_leave_only_whole_records(name):
             ]
             before = cache.counts().records
             assert all(each.stdout.readline() for each in writers)
+            deadline = time.monotonic() + LONG_WAIT
             while cache.counts().records < before + 20:
+                assert time.monotonic() < deadline, "the writers have a store of their own"
                 time.sleep(0.001)
         for number in range(turn * apart, turn * apart + 100):
             assert (fetch(cache, number, 1 << 18) == number % 251 + 1).all()
+
+
+def test_a_python_built_without_memfd_shares_too(name, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    fetch(first := DecodedCache(LIMIT, name), 1)
+    assert DecodedCache(LIMIT, name).counts() == first.counts()
 
 
 def test_threads_that_race_keep_each_record_once():
@@ -155,7 +164,7 @@ def test_whatever_fails_a_store_is_private(name, monkeypatch, obstacle):
             monkeypatch.setattr(shared_memory.socket, "AF_UNIX", -5)
         elif obstacle == "no memfd":
             first.close()
-            monkeypatch.setattr(os, "memfd_create", mock.Mock(side_effect=OSError))
+            monkeypatch.setattr(shared_memory, "anonymous_file", mock.Mock(side_effect=OSError))
         else:
             label = first._memory._label
             first.close()

@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import sys
 import tempfile
 import traceback
 from contextlib import suppress
@@ -16,6 +17,7 @@ from feedline._ir.errors import PipelineError
 from feedline._ir.tensor_type import DataType
 from feedline._storage.batch import host_array
 from feedline._storage.device_tensors import is_on_gpu
+from feedline._storage.shared_memory import anonymous_file
 from feedline._storage.tensors import Tensor, TensorList
 
 _ALIGNMENT = 64
@@ -57,8 +59,9 @@ class Segment:
 
 
 def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):  # which the size of /dev/shm does not limit
-        return os.memfd_create("feedline")
+    if sys.platform == "linux":
+        with suppress(OSError):
+            return anonymous_file("feedline")  # which the size of /dev/shm does not limit
     with tempfile.TemporaryFile() as file:
         return os.dup(file.fileno())
 

@@ -6,6 +6,7 @@ same user. On Windows it is a named mapping in the user's session. On macOS only
 Whatever fails, the process gets memory of its own.
 """
 
+import ctypes
 import mmap
 import os
 import struct
@@ -24,6 +25,7 @@ from feedline._native.hashing import derive_key
 resource, socket = deferred("resource"), deferred("socket")
 
 _PRIVATE = 0o600
+_CLOSE_ON_EXEC = 1
 _CREDENTIALS = struct.Struct("iII")  # process, user and group
 _MEETING_TRIES, _MEETING_PAUSE = 20, 0.005  # seconds
 _SHRINKING, _SHARE_OF_ADDRESSES = 4, 16
@@ -51,7 +53,7 @@ class SharedWords:
 
     def _opened(self, maker: int | None) -> np.ndarray:
         size = 8 * min(self._count, _most_words())
-        if size > 8 * self._least and hasattr(os, "memfd_create"):
+        if size > 8 * self._least and sys.platform == "linux":
             with suppress(OSError, OverflowError):
                 return np.frombuffer(self._mapped(size, maker), np.int64)
         while size > 8 * self._least:
@@ -72,7 +74,7 @@ class SharedWords:
                 if theirs := self._mapped_from(f"/proc/{maker}/fd", size):
                     return theirs
                 time.sleep(_MEETING_PAUSE)  # it may be making the file just now
-        with open(os.memfd_create(self._label), "r+b", buffering=0) as own:
+        with open(anonymous_file(self._label), "r+b", buffering=0) as own:
             os.fchmod(own.fileno(), _PRIVATE)
             own.truncate(size)
             return _map(own.fileno(), size)  # which keeps a descriptor for others to find
@@ -106,6 +108,14 @@ class SharedWords:
                         if (found.st_uid, found.st_size) == (os.geteuid(), size):
                             return _map(theirs.fileno(), size)
         return None
+
+
+def anonymous_file(label: str) -> int:
+    """The descriptor of a file in memory, on Linux. Conda's Pythons lack `os.memfd_create`."""
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create is None or (descriptor := create(label.encode(), _CLOSE_ON_EXEC)) < 0:
+        raise OSError("the system makes no anonymous file")
+    return descriptor
 
 
 def _most_words() -> int:
