@@ -89,6 +89,8 @@ def _describe(name: str, value: Any) -> Names:
 
 
 def _parameters(value: Any) -> set[str]:
+    if isinstance(value, enum.EnumMeta):  # whose signature is Python's own, and changes with it
+        return set()
     try:
         parameters = inspect.signature(value).parameters.values()
     except (TypeError, ValueError):

@@ -226,8 +226,20 @@ def test_a_peek_moves_nothing():
 def test_the_peekable_iterator_marks_filling(placement):
     iterator = peekable_data_iterator(noisy, **NAMES, **placement)(batch_size=10)
     for _ in range(2):
-        kept = [np.array(x["number"])[np.array(iterator.is_nonpadding), 0] for x in iterator]
+        kept = [np.ravel(x["number"])[np.ravel(iterator.is_nonpadding)] for x in iterator]
         assert sorted(np.concatenate(kept)) == list(range(24))
+
+
+def test_a_loop_that_peeks_first_sees_every_epoch_and_its_filling():
+    iterator = peekable_data_iterator(noisy, **NAMES, auto_reset=True)(0, 1, batch_size=10)
+    for _ in range(2):
+        for own in (10, 10, 4):
+            iterator.peek()
+            assert iterator.is_nonpadding.sum() == own
+            next(iterator)
+            assert iterator.is_nonpadding.sum() == own
+        with pytest.raises(StopIteration):
+            iterator.peek()
 
 
 def test_a_peekable_output_keeps_its_shape():

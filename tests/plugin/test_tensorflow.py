@@ -40,7 +40,7 @@ def first(dataset):
 
 
 def listed(dataset):
-    return [each.numpy().tolist() for each in dataset]
+    return [x.numpy().tolist() for each in dataset for x in tf.nest.flatten(each)]
 
 
 def test_the_batches_are_those_of_run():
@@ -125,7 +125,7 @@ def test_only_axes_of_length_one_adapt(shape, declared, expected):
         with pytest.raises(tf.errors.OpError, match=expected):
             first(dataset)
     else:
-        assert first(dataset).shape == expected
+        assert [each.shape for each in first(dataset)] == [expected]
 
 
 def test_a_failed_batch_does_not_end_the_pass():
@@ -152,7 +152,7 @@ def test_text_objects_and_bfloat16():
 
 def test_borrowed_memory_is_copied():
     array = np.zeros((2, 4096))
-    batch = first(DALIDataset(sourced([array], no_copy=True), tf.float64, batch_size=2))
+    (batch,) = first(DALIDataset(sourced([array], no_copy=True), tf.float64, batch_size=2))
     array += 1
     assert not batch.numpy().any()
 
@@ -229,7 +229,8 @@ def test_inputs_of_samples_and_of_batches():
         assert listed(fed(five)) == [[0, 1], [2, 3]]
     for batch in (True, None):
         assert listed(fed(Input(five.batch(2), batch=batch)).repeat(2)) == [[0, 1], [2, 3], [4]] * 2
-    assert listed(fed(Input(fed(five.take(4)), batch=True)).prefetch(1)) == [[0, 1], [2, 3]]
+    inner = fed(five.take(4)).map(lambda batch: batch)
+    assert listed(fed(Input(inner, batch=True)).prefetch(1)) == [[0, 1], [2, 3]]
 
 
 def test_input_strings_are_bytes_unless_declared_as_text():
@@ -243,7 +244,7 @@ def test_input_strings_are_bytes_unless_declared_as_text():
 def test_a_failed_input_is_final():
     ratios = tf.data.Dataset.range(8).map(lambda x: 8 // (x - 2))
     iterator = iter(fed(ratios))
-    assert next(iterator).numpy().tolist() == [-4, -8]
+    assert next(iterator)[0].numpy().tolist() == [-4, -8]
     for _ in range(3):
         with pytest.raises(tf.errors.OpError, match="an input dataset failed"):
             next(iterator)
@@ -275,6 +276,13 @@ def test_sessions():
             plugin.DALIRawIterator()(serialized, exec_separated=True, **declared),
         ):
             assert [session.run(outputs)[0][0, 0] for _ in range(3)] == [0, 4, 0]
+
+
+def test_an_operation_takes_its_batch_size_from_the_shapes_and_needs_no_gpu():
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        with tf.device("/gpu:0"):
+            outputs = plugin.DALIIterator()(numbers(), shapes=[(2, 1), ()])
+        assert session.run(outputs)[0].tolist() == [[0], [1]]
 
 
 def test_eager_operations_go_on_and_may_be_sparse():

@@ -133,6 +133,7 @@ def test_a_folder_and_a_list_may_be_urls(tmp_path):
     ("labels", "expected"),
     [
         ([3, -1], np.int32([[3], [-1]])),
+        (["3", "4\n"], np.int32([[3], [4]])),
         (range(2), np.int32([[0], [1]])),
         ([np.int64(3), np.int64(4)], np.int32([[3], [4]])),
         ([2**31, 0], np.int64([[2**31], [0]])),
@@ -152,6 +153,11 @@ def test_labels_keep_their_values_when_serialized(root, labels, expected):
     with pipeline_of(node, batch_size=2) as first, Pipeline.deserialize(first.serialize()) as copy:
         for pipeline in (first, copy):
             np.testing.assert_array_equal(pipeline.run()[0].as_array(), expected, strict=True)
+
+
+def test_one_plain_label_has_32_bits(root):
+    _, labels = run(*fn.readers.file(files=[root / "B/1.jpg"], labels=3))
+    np.testing.assert_array_equal(labels.samples[0], np.int32([3]), strict=True)
 
 
 def test_labels_are_copied_at_the_call(root):

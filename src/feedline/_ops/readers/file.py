@@ -38,9 +38,10 @@ class _Labels(Argument):
     def convert(self, value: Any) -> np.ndarray:
         """A copy, so that what the caller does to the array later changes no label."""
         try:
-            if _is_array(value) or not isinstance(value, Iterable):
+            if _is_array(value):
                 return np.atleast_1d(host_array(value)).copy()
-            return _from_rows([value] if isinstance(value, str | bytes) else list(value))
+            is_one = isinstance(value, str | bytes) or not isinstance(value, Iterable)
+            return _from_rows([value] if is_one else list(value))
         except (TypeError, ValueError, OverflowError) as error:
             given = reprlib.repr(value)
             raise ValueError(
@@ -54,6 +55,8 @@ def _is_array(value: Any) -> bool:
 
 def _from_rows(rows: list[Any]) -> np.ndarray:
     """Arrays keep their type. Plain numbers get 32 bits, unless they need more."""
+    if rows and isinstance(rows[0], str):  # as from the lines of a file
+        rows = [int(row) if isinstance(row, str) else row for row in rows]
     if rows and _is_array(rows[0]):
         array = host_array([host_array(row) for row in rows])
         if array.ndim > 1 or array.dtype.kind == "f":

@@ -38,7 +38,8 @@ def get_spec_for_array(jax_array: jax.Array) -> ArraySpec:
 class DALIGenericPeekableIterator(DALIGenericIterator):
     """A `DALIGenericIterator` with `peek`, whose outputs each keep one type and shape.
 
-    A peek moves nothing, so epochs and checkpoints are as they would be without it.
+    A peek moves nothing, so epochs and checkpoints are as they would be without it. Only under
+    `auto_reset` does the `StopIteration` of a peek start the next epoch, as that of `next` does.
     """
 
     def __init__(
@@ -72,6 +73,8 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
             for cursor, pipeline in zip(cursors, self._pipes, strict=True):
                 cursor.settle()
                 if cursor.is_at_end or not cursor.wait(pipeline.iter_setup):
+                    if self._auto_reset:
+                        self._end_iteration()
                     raise StopIteration
             return self._arrays([cursor._outputs() for cursor in cursors])
 
@@ -90,14 +93,14 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         return dict(self.__spec or {})
 
     @property
-    def is_nonpadding(self) -> jax.Array:
-        """For each sample of the last batch, whether it is the epoch's own, and no filling."""
-        masks = []
+    def is_nonpadding(self) -> jax.Array | np.ndarray:
+        """For each sample that `next` or `peek` last gave, whether it is no filling."""
+        masks, is_taken = [], self.__peeked is None or self.__peeked[0] != self.__next_jobs()
         for cursor in map(Pipeline._cursor, self._pipes):
             if cursor.epochs is None:
                 raise self._mistake("'is_nonpadding' needs a 'reader_name' or a 'size'")
             epoch, step, *_ = cursor.state.position
-            tick = cursor.epochs.tick(epoch, max(step - 1, 0))
+            tick = cursor.epochs.tick(epoch, max(step - is_taken, 0))
             masks.append(tick.start + np.arange(tick.size) < len(cursor.epochs.shards.shard(epoch)))
         return self._array(masks, None, is_flat=True)
 
@@ -123,10 +126,13 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
 
     def _arrays(self, step: Sequence[Sequence[Any]]) -> dict[str, Any]:
         """A batch goes to the devices once, however often it is peeked at."""
-        jobs = [Pipeline._cursor(each).state.queue[0].job for each in self._pipes]
+        jobs = self.__next_jobs()
         if self.__peeked is None or self.__peeked[0] != jobs:
             self.__peeked = jobs, self.__checked(super()._arrays(step))
         return dict(self.__peeked[1])
+
+    def __next_jobs(self) -> list[Any]:
+        return [x.job for each in self._pipes for x in Pipeline._cursor(each).state.queue[:1]]
 
     def __checked(self, arrays: dict[str, Any]) -> dict[str, Any]:
         for name, array in arrays.items():

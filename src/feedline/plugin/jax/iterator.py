@@ -112,8 +112,10 @@ class DALIGenericIterator(_BaseIterator):
         parts = list(map(_samples, batches, devices))
         return parts if self.__stacks else [each for part in parts for each in part]
 
-    def _array(self, parts: list[Any], target: Any, is_flat: bool = False) -> jax.Array:
+    def _array(self, parts: list[Any], target: Any, is_flat: bool = False) -> Any:
         if self.__sharding is None or self.__shards is None:
+            if is_flat:
+                return np.concatenate(parts)
             return jax.numpy.stack(parts) if self.__stacks else jax.device_put(parts[0], target)
         parts = [each[None] for each in parts] if self.__stacks else parts
         sharding = _placement.of_first_axis(self.__sharding) if is_flat else self.__sharding

@@ -116,6 +116,8 @@ def _either(name: str, new: Any, old: Any) -> Any:
 def _signature(pipeline: Pipeline, dtypes: Any, shapes: Any) -> tuple[Any, list[tf.TensorSpec]]:
     """The outputs' numbers, nested as the elements are, and the spec of each output."""
     inferred, names = pipeline.output_types(), Pipeline._output_names(pipeline)
+    if isinstance(dtypes, tf.DType):
+        dtypes, shapes = (dtypes,), (shapes,)
     if dtypes is None:
         dtypes = dict.fromkeys(names) if names else (None,) * len(inferred)
         is_nested = isinstance(shapes, tuple | list) and not all(map(_is_extent, shapes))

@@ -67,6 +67,7 @@ def DALIIteratorWrapper(
 
     sparse: whether each output is a `tf.SparseTensor`, whose samples may differ in shape.
     shapes, dtypes: of each output, as for `DALIDataset`. Those left out are inferred.
+    batch_size: by default the first extent of the first shape, or else the pipeline's.
     kwargs: the operation's `name`, and settings that replace the pipeline's unless they are -1.
     """
     name = kwargs.pop("name", None)
@@ -78,6 +79,8 @@ def DALIIteratorWrapper(
         pipeline = Pipeline(**stored)
         pipeline._internals.graph = graph
     assert pipeline is not None
+    if batch_size == -1 and shapes and (first := tf.TensorShape(shapes[0])).rank:
+        batch_size = first[0] or -1
     kwargs |= {"batch_size": batch_size, "prefetch_queue_depth": prefetch_queue_depth}
     changes = {x: y for x, y in kwargs.items() if y != -1}
     try:
@@ -92,12 +95,12 @@ def DALIIteratorWrapper(
     types = [x for spec in specs for x in _components(spec)]
     with tf.device("/cpu:0"):
         flat = iter(tf.nest.flatten(tf.numpy_function(step, [], types, name=name)))
-    return [
-        tf.SparseTensor(next(flat), next(flat), next(flat))
-        if isinstance(spec, tf.SparseTensorSpec)
-        else tf.ensure_shape(next(flat), spec.shape)
-        for spec in specs
-    ]
+        return [
+            tf.SparseTensor(next(flat), next(flat), next(flat))
+            if isinstance(spec, tf.SparseTensorSpec)
+            else tf.ensure_shape(next(flat), spec.shape)
+            for spec in specs
+        ]
 
 
 def _specs(pipeline: Pipeline, *columns: Sequence[Any]) -> list[Any]:
