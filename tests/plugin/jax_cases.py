@@ -226,7 +226,7 @@ def test_a_peek_moves_nothing():
 def test_the_peekable_iterator_marks_filling(placement):
     iterator = peekable_data_iterator(noisy, **NAMES, **placement)(batch_size=10)
     for _ in range(2):
-        kept = [np.ravel(x["number"])[np.ravel(iterator.is_nonpadding)] for x in iterator]
+        kept = [np.ravel(x["number"])[::2][np.ravel(iterator.is_nonpadding)] for x in iterator]
         assert sorted(np.concatenate(kept)) == list(range(24))
 
 
