@@ -31,6 +31,10 @@ CASES = {
         lambda: fn.cat(*[feed([np.zeros((2, 0), np.float32)])] * 3),
         np.zeros((6, 0)),
     ),
+    "frames of multi_paste": (
+        lambda: fn.multi_paste(feed([np.uint8([[[[1]]], [[[2]]]])], "FHWC"), in_ids=[0]),
+        [[[[1]]], [[[2]]]],
+    ),
     "root of zero": (lambda: math.rsqrt(one() - 1), np.inf),
     "reversed region": (
         lambda: fn.resize(square(), resize_x=2, roi_start=[2, 0], roi_end=[0, 2]),

@@ -234,6 +234,11 @@ def _joins_empty_inputs(call: Call, found: str) -> bool:
     return is_cat and not call.inputs[0].samples[int(found.rpartition(" ")[2])].size
 
 
+def _pastes_frames_by_number(call: Call, found: str) -> bool:
+    has_ids = call.operator == "multi_paste" and "in_ids" in call.arguments
+    return has_ids and call.inputs[0].layout.startswith("F") and found.startswith("values")
+
+
 def _has_too_few_means(call: Call, found: str) -> bool:
     counts = re.search(r"has (\d+) values for (\d+) channels", found)
     return "pad_output" in call.arguments and bool(counts and int(counts[1]) < int(counts[2]))
@@ -273,6 +278,7 @@ EXCUSED: dict[str, Callable[[Call, str], bool]] = {
     "no more than `ddof` elements": _has_no_spread,
     "in a batch with no points": _has_no_points,
     "`cat` counts and checks the extents of empty inputs": _joins_empty_inputs,
+    "each frame comes from that frame": _pastes_frames_by_number,
     "fewer means than channels": _has_too_few_means,
     "`color_twist` needs 3 channels": _refused("number of channels must be 3"),
     "Sequences with no frames": _refused("the sequence has no frames"),
