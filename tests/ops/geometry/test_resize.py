@@ -68,3 +68,14 @@ def test_each_sample_has_its_own_size_and_filter():
 def test_saved_attributes_are_the_spatial_extents_of_the_input():
     _, extents = fn.resize(feed([noise(3, 4, 5, 6)], "CDHW"), size=2, save_attrs=True)
     assert result(extents).tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize("end", np.linspace(0.7, 0.95, 12))
+def test_an_axis_that_keeps_its_scale_does_not_shrink(end):
+    region = {"roi_start": [0, 0.126], "roi_end": [1, end], "roi_relative": True}
+    row = feed([SQUARES.reshape(1, -1, 1)])
+    plain, cubic = (
+        result(fn.resize(row, resize_y=1, mode="stretch", min_filter=each, **region))
+        for each in (types.INTERP_LINEAR, types.INTERP_CUBIC)
+    )
+    np.testing.assert_array_equal(cubic, plain)

@@ -16,7 +16,7 @@ from feedline._ops.conversion import round_half_away
 from feedline._ops.geometry.geometric import MAX_SIDE, spatial_axes
 from feedline._ops.geometry.onnx import Axis, Filter, Plan, one_size, whole_plan
 from feedline._ops.geometry.plan import FILTER_SUPPORT
-from feedline._ops.geometry.resize import MAX_OVERHANG, NEAREST_NUDGE, SIDES
+from feedline._ops.geometry.resize import MAX_OVERHANG, MOST_KEPT_STEP, NEAREST_NUDGE, SIDES
 from feedline._ops.onnx import Array, Call, Untranslatable, cast, translates, where
 from feedline._ops.schema import Interpolation
 
@@ -280,7 +280,9 @@ def _stretched(call: Call, axis: Axis, origin: Array, span: Array, size: Array) 
         call.number(name if operator.given(name) else "interp_type")
         for name in ("min_filter", "mag_filter")
     )
-    kind = where(abs(span) > size, shrinking, growing) if len(kinds) > 1 else growing
+    kind = (
+        where(abs(span) > size * MOST_KEPT_STEP, shrinking, growing) if len(kinds) > 1 else growing
+    )
     support: Array = -1.0
     for each in sorted(kinds, key=int):
         support = where(kind == each.value, FILTER_SUPPORT[each.value], support)

@@ -21,6 +21,8 @@ from feedline._ops.schema import Floats, Interpolation, PerSample, argument
 _LINEAR = Interpolation.INTERP_LINEAR
 # A centre on the border of two pixels takes the later one, whatever rounding passes add.
 NEAREST_NUDGE = 1e-7
+# Sizes are float32, so an axis that keeps its scale can have a step a little above 1.
+MOST_KEPT_STEP = 1 + 2.0**-22
 _NO_FAULT = -1
 
 # Taps outside the input cost as much as those inside, so this bounds the time of a resize.
@@ -63,7 +65,7 @@ def stretch(
                 if not -MAX_OVERHANG <= end <= row[HIGH] + MAX_OVERHANG:
                     return sample
             step = row[SIZE] / size
-            filters = shrinking_filters if abs(step) > 1 else growing_filters
+            filters = shrinking_filters if abs(step) > MOST_KEPT_STEP else growing_filters
             kind = filters[sample % len(filters), 0]
             widening = max(abs(step), 1.0) if antialias else 1.0
             row[SIZE], row[STEP], row[FILTER] = size, step, kind
