@@ -73,6 +73,7 @@ def random_crops(files):
 
 def originals(random):
     files = [random_jpeg(random, largest=120) for _ in range(80)]
+    files += [random_jpeg(random, largest=900) for _ in range(8)]  # some come in several bands
     return files + [with_orientation(each, n % 8 + 1) for n, each in enumerate(files[:24])]
 
 

@@ -9,11 +9,12 @@ from feedline._ops.stages import ADDRESS, SIZE, SLACK, plan_memory
 def test_values_take_turns_in_their_slots():
     slots, places = np.array([-1, 0, 1, 0, -1]), np.zeros((5, 2, 2), np.int64)
     places[:, SIZE] = [[9, 9], [100, 10], [64, 1], [200, 5], [9, 9]]
-    needs = np.array([[0, 0], [7, 1000]])
+    needs = np.array([[0, 0], [64, 1024]])
     plan_memory(slots, places, needs, 800, most := np.empty(1, np.int64))
-    assert most.item() == 256 + 64 + 2 * SLACK + 7
-    assert (~places[1:4, ADDRESS]).tolist() == [[0, 0], [256 + SLACK, 64 + SLACK], [0, 0]]
-    assert (needs - 2 * SLACK).tolist() == [[320, 128], [327, 1128]]
+    assert most.item() == 64 + 64 + 256 + 2 * SLACK
+    last = [128 + SLACK, 1088 + SLACK]
+    assert (~places[1:4, ADDRESS]).tolist() == [last, [64, 1024], last]
+    assert needs.tolist() == [[64, 1024], [384 + 2 * SLACK, 1152 + 2 * SLACK]]
 
 
 def recipe(image):

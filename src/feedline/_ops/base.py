@@ -63,6 +63,9 @@ class Stage(NamedTuple):
     """If it takes a frame at a time: how many frames precede each sample, and how many in all."""
     finish: Callable[[], object] | None = None
     """Is called when all samples are made."""
+    gives_bands: bool = False
+    takes_bands: bool = False
+    """If one that gives is followed by its only reader, both get a band as one more input."""
 
 
 class Operator:

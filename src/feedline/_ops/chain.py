@@ -26,6 +26,7 @@ from feedline._storage.pool import BufferPool
 
 _WORD = np.dtype(np.int64)
 _NO_SLOT = -1
+_NO_SCRATCH = np.zeros(1, _WORD)
 _LEAST_ALIGNED = 32 << 10  # a pool takes smaller arrays from NumPy, which aligns them less
 
 
@@ -50,6 +51,8 @@ class _Layout(NamedTuple):
     """For each value that never leaves a worker's memory, its slot there."""
     given: set[int]
     """The values that are read, but made elsewhere."""
+    givers: list[int]
+    """The rows that give their result to the next in bands."""
 
 
 def _lay_out(prepared: Sequence[tuple[_Link, Stage]], value_count: int) -> _Layout:
@@ -65,7 +68,16 @@ def _lay_out(prepared: Sequence[tuple[_Link, Stage]], value_count: int) -> _Layo
             slots[result] = taken[result] = next(free)
         for number in link.last_reads:
             taken.pop(number, None)
-    return _Layout(table, slots, read - {link.results[-1] for link, _ in prepared})
+    given = read - {link.results[-1] for link, _ in prepared}
+    givers = [
+        row
+        for row, ((link, stage), (reader, taker)) in enumerate(itertools.pairwise(prepared))
+        if stage.gives_bands
+        and taker.takes_bands
+        and link.results[-1] == reader.inputs[0] in reader.last_reads
+        and link.inputs[0] in given  # the taker's result may have the slot of one that is not
+    ]
+    return _Layout(table, slots, given, givers)
 
 
 class ChainStep(Step):
@@ -157,26 +169,29 @@ class _Chain:
             return False
         values[result] = Batch(Pending(stage.shapes, stage.dtype), stage.layout)
         self.prepared.append((link, stage))
-        self._kind += result, stage.reads
+        self._kind += result, stage.reads, stage.gives_bands, stage.takes_bands
         return True
 
     def run_prepared(self, layouts: dict[tuple[int, ...], _Layout]) -> Work[None]:
         pool, count = self._context.resources.pool, self._context.tick.size
         if self._kind not in layouts:
             layouts[self._kind] = _lay_out(self.prepared, len(self.values))
-        table, slots, given = layouts[self._kind]
+        table, slots, given, givers = layouts[self._kind]
         table, prepared, places = table.copy(), self.prepared, self._places
         needs, counter = zeroed(2 * count).reshape(2, count), zeroed(2)
         for number in given:
             batch = self.values[number]
             stages.measure(batch.shapes(), batch.dtype.numpy.itemsize, 0, math.inf, places[number])
             stages.move_to(addresses_of(batch.samples), places[number])
+        scratch = [np.array(x.scratch, _WORD, copy=None, order="C", ndmin=1) for _, x in prepared]
         for row, (_, stage) in enumerate(prepared):
             if stage.call:
                 table[row, :MOST_WORDS] = stage.call.words
             if stage.frames is not None:
                 table[row, stages.FRAMES] = stage.frames.ctypes.data
-            stages.add_need(np.array(stage.scratch, _WORD, copy=None, order="C", ndmin=1), needs)
+            if row in givers:
+                table[row, stages.GIVES] = scratch[row].ctypes.data
+            stages.add_need(scratch[row], scratch[row + 1] if row in givers else _NO_SCRATCH, needs)
         stages.plan_memory(slots, places, needs, ALLOWANCE, most := np.empty(1, _WORD))
         for link, stage in prepared:
             if slots[link.results[-1]] == _NO_SLOT:
@@ -194,16 +209,16 @@ class _Chain:
             return True
 
         def finish_one(sample: int, _: Workspace) -> None:
-            start, size = needs[:, sample].tolist()
+            scratch_bytes, size = needs[:, sample].tolist()
             if size > most.item() and is_native:
                 with DECODING.reserved(size):
                     # No worker keeps this memory: it goes back to the system with its pool.
                     memory = BufferPool().empty((size,), BYTE)
-                    is_made = stages.run_sample(table, sample, self._places, memory, start)
+                    is_made = stages.run_sample(table, sample, self._places, memory, scratch_bytes)
                     del memory
                 if is_made:
                     return
-            self._run_stage_by_stage(table, slots, sample, size - start)
+            self._run_stage_by_stage(table, slots, sample, scratch_bytes)
 
         if is_native:
             yield Section(work, count)
@@ -284,7 +299,7 @@ class _Chain:
         pool = self._context.resources.pool if scratch_bytes <= ALLOWANCE else BufferPool()
         with DECODING.reserved(scratch_bytes):
             scratch = pool.empty((max(scratch_bytes, _LEAST_ALIGNED),), BYTE)
-            return stages.run_sample(row, sample, self._places, scratch, 0)
+            return stages.run_sample(row, sample, self._places, scratch, len(scratch))
 
     def _run_one(
         self, link: _Link, sample: int, passed: dict[int, Sample], allocate: Allocator | None

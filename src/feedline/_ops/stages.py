@@ -15,6 +15,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from feedline._native import bands
+from feedline._native.bands import BAND_WORDS
 from feedline._native.jit import (
     MOST_WORDS,
     ArrayOf,
@@ -43,13 +45,14 @@ Int64Cube = Annotated[np.ndarray, ArrayOf(np.int64, 3)]
 
 MOST_INPUTS = 16
 SLACK = 3 * ALIGNMENT
-_INPUT_WORDS = 2 * MOST_INPUTS
+_CALL_WORDS = MOST_WORDS + 2 * (MOST_INPUTS + 1)  # with its inputs, and a band
 _NO_INPUTS, _NO_BYTES = np.empty((0, 2), np.int64), np.empty(0, np.uint8)
 
 # The words of a call that stand for a sample kernel's first parameters.
 _SAMPLE, _INPUTS, _INPUT_COUNT, _, _TARGET, _TARGET_SIZE, _SCRATCH, _SCRATCH_SIZE = range(1, 9)
 # A stage's row is its call, and then these. A value is the number of a row of places.
-FAILED, FRAMES, RESULT, READS, FIRST_INPUT = range(MOST_WORDS, MOST_WORDS + 5)
+# If it gives bands, `GIVES` is the address of its bytes of scratch for each sample.
+FAILED, FRAMES, GIVES, RESULT, READS, FIRST_INPUT = range(MOST_WORDS, MOST_WORDS + 6)
 ROW_WORDS = FIRST_INPUT + MOST_INPUTS
 # A place is a sample's address and size. A negative address counts from a worker's memory.
 ADDRESS, SIZE = range(2)
@@ -120,10 +123,11 @@ def move_to(addresses: Int64s, places: Int64Table) -> None:
 
 
 @kernel()
-def add_need(scratch: Int64s, needs: Int64Table) -> None:
-    """A stage's bytes of scratch, for any sample or for each."""
+def add_need(scratch: Int64s, beside: Int64s, needs: Int64Table) -> None:
+    """The bytes of scratch of a stage and of one that runs with it, for any sample or for each."""
     for sample in range(needs.shape[1]):
-        needs[SIZE, sample] = max(needs[SIZE, sample], scratch[sample % len(scratch)])
+        need = _aligned(scratch[sample % len(scratch)]) + _aligned(beside[sample % len(beside)])
+        needs[SIZE, sample] = max(needs[SIZE, sample], need)
 
 
 @kernel()
@@ -132,74 +136,100 @@ def plan_memory(
 ) -> None:
     """Give each value that has a slot its place in a worker's memory. Values of a slot take turns.
 
-    `needs` has each sample's bytes of scratch, and gets where that starts and all that it needs.
+    `needs` has each sample's bytes of scratch, and gets where that ends and all that it needs.
     `most` gets the most that any sample needs within the allowance.
+
+    The first slot lies last. It has the decoded image, of which bands touch only the start.
     """
     most[0] = 0
     for sample in range(places.shape[2]):
-        start = 0
-        for slot in range(len(slots)):
+        start = needs[ADDRESS, sample] = needs[SIZE, sample]
+        for slot in range(len(slots) - 1, -1, -1):
             size = 0
             for value in range(len(slots)):
                 if slots[value] == slot:
                     places[value, ADDRESS, sample] = ~start
                     size = max(size, places[value, SIZE, sample] + SLACK)
             start += _aligned(size)
-        needs[SIZE, sample] += start
-        needs[ADDRESS, sample] = start
+        needs[SIZE, sample] = start
         if needs[SIZE, sample] <= allowance:
             most[0] = max(most[0], needs[SIZE, sample])
 
 
 @routine
-def _run_stage(stage: Int64s, sample: int, places: Int64Cube, memory: Bytes, start: int) -> bool:
-    """Returns whether the kernel made the sample."""
-    words, inputs, results = stack_words(MOST_WORDS), stack_words(_INPUT_WORDS), stack_words(1)
-    for word in range(MOST_WORDS):
-        words[word] = stage[word]
-    words[_INPUTS], words[_INPUT_COUNT] = address_of(inputs), stage[READS]
-    words[_SCRATCH], words[_SCRATCH_SIZE] = address_of(memory) + start, len(memory) - start
+def _fill_call(
+    call: Int64s, stage: Int64s, sample: int, places: Int64Cube, memory: Bytes, scratch: Bytes
+) -> None:
+    inputs = call[MOST_WORDS:]
+    copy_bytes(call, stage[:MOST_WORDS])
+    call[_SAMPLE], call[_INPUTS], call[_INPUT_COUNT] = sample, address_of(inputs), stage[READS]
+    call[_SCRATCH], call[_SCRATCH_SIZE] = address_of(scratch), len(scratch)
     for number in range(-1, stage[READS]):
         value = stage[FIRST_INPUT + number] if number >= 0 else stage[RESULT]
         address, size = places[value, ADDRESS, sample], places[value, SIZE, sample]
-        place = inputs[2 * number :] if number >= 0 else words[_TARGET:]
-        place[ADDRESS], place[SIZE] = (
-            address if address >= 0 else address_of(memory) + ~address,
-            size,
-        )
+        place = inputs[2 * number :] if number >= 0 else call[_TARGET:]
+        place[ADDRESS] = address if address >= 0 else address_of(memory) + ~address
+        place[SIZE] = size
+
+
+@inlined
+def _add_band(call: Int64s, band: Int64s) -> None:
+    place = call[MOST_WORDS + 2 * call[_INPUT_COUNT] :]
+    place[ADDRESS], place[SIZE] = address_of(band), band.itemsize * len(band)
+    call[_INPUT_COUNT] += 1
+
+
+@routine
+def _make_call(call: Int64s, stage: Int64s) -> bool:
+    """Returns whether the kernel made the sample."""
+    inputs, results, sample = call[MOST_WORDS:], stack_words(1), call[_SAMPLE]
     first, end = sample, sample + 1
     if stage[FRAMES]:
         firsts = array_at(stage[FRAMES], sample + 2, np.int64)
         first, end = firsts[sample], firsts[sample + 1]
         inputs[SIZE] //= end - first
-        words[_TARGET_SIZE] //= end - first
+        call[_TARGET_SIZE] //= end - first
     for frame in range(first, end):
-        words[_SAMPLE], results[0] = frame, True
-        if call_entry(words, results):
+        call[_SAMPLE], results[0] = frame, True
+        if call_entry(call, results):
             stage[FAILED] = True
         if stage[FAILED] or not results[0]:
             return False
         inputs[ADDRESS] += inputs[SIZE]
-        words[_TARGET] += words[_TARGET_SIZE]
+        call[_TARGET] += call[_TARGET_SIZE]
     return True
 
 
 @kernel(nogil=True)
 def run_sample(
-    stages: Int64Table, sample: int, places: Int64Cube, memory: Bytes, start: int
+    stages: Int64Table, sample: int, places: Int64Cube, memory: Bytes, scratch_bytes: int
 ) -> bool:
-    """Returns whether every stage's kernel took the sample. Its scratch begins at `start`."""
-    return _run_stages(stages, sample, places, memory, start)
+    """Returns whether every stage's kernel took the sample. The memory begins with its scratch."""
+    return _run_stages(stages, sample, places, memory, scratch_bytes)
 
 
 @routine
 def _run_stages(
-    stages: Int64Table, sample: int, places: Int64Cube, memory: Bytes, start: int
+    stages: Int64Table, sample: int, places: Int64Cube, memory: Bytes, scratch_bytes: int
 ) -> bool:
-    number = 0
-    while number < len(stages) and _run_stage(stages[number], sample, places, memory, start):
+    call, taker, band = stack_words(_CALL_WORDS), stack_words(_CALL_WORDS), stack_words(BAND_WORDS)
+    scratch, number = memory[:scratch_bytes], 0
+    while number < len(stages):
+        _fill_call(call, stages[number], sample, places, memory, scratch)
+        if stages[number, GIVES] and number + 1 < len(stages):
+            own = _aligned(array_at(stages[number, GIVES], sample + 1, np.int64)[sample])
+            _fill_call(taker, stages[number + 1], sample, places, memory, scratch[own:])
+            bands.begin(band, taker)
+            _add_band(call, band)
+            _add_band(taker, band)
+            is_given = _make_call(call, stages[number])
+            band[bands.READY], number = call[_TARGET_SIZE], number + 1
+            if not (is_given and _make_call(taker, stages[number])):
+                return False
+        elif not _make_call(call, stages[number]):
+            return False
         number += 1
-    return number == len(stages)
+    return True
 
 
 @kernel(nogil=True)

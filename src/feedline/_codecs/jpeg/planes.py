@@ -1,5 +1,6 @@
 """From rows of blocks to planes, and from those to interleaved pixels, with libjpeg's roundings.
 
+A plane holds only the latest rows of MCUs, as a ring, so that it stays in cache.
 Upsampling and colour conversion work in whole vectors, so rows need `ROW_PADDING` bytes after them.
 """
 
@@ -23,12 +24,16 @@ from feedline._codecs.jpeg.idct import (
     invert_blocks,
 )
 from feedline._codecs.native.picture import ROW_PADDING, Box
-from feedline._native import vector
+from feedline._native import bands, vector
 from feedline._native.jit import Bytes, Int16s, hot_loop, inlined, routine, viewing
 from feedline._native.memory import ALIGNMENT, carve, copy_bytes, read, write
 from feedline._native.vector import Vector
 
 QUANTIZER_BYTES = 2 * MAX_COMPONENTS * BLOCK_SIZE
+
+_RING_ROWS = 8  # of MCUs; a power of two
+ROWS_AHEAD = _RING_ROWS - 1
+"""So many rows may be taken from the first that is not assembled. The one above is still read."""
 
 _SAMPLES = 32  # in a vector of 16-bit sums
 _HALF_BLOCK = BLOCK_SIZE // 2
@@ -121,12 +126,25 @@ class Plane(NamedTuple):
     samples: Box
     blocks: Box
     stride: int
+    ring: int
+    """Its most rows of samples."""
     offset: int
     """Where it begins in the buffer of all planes."""
     end: int
 
 
 Planes = tuple[Plane, Plane, Plane]
+
+
+class Pixels(NamedTuple):
+    """What the planes are assembled into."""
+
+    region: Box
+    depth: int
+    bgr: bool
+    band: int
+    out: Bytes
+    scratch: Bytes
 
 
 class Target(NamedTuple):
@@ -139,6 +157,7 @@ class Target(NamedTuple):
     buffer: Bytes
     keeps_coefficients: bool
     """The buffer then gets the planes' blocks as they are, plane after plane and row after row."""
+    pixels: Pixels
 
 
 @inlined
@@ -157,8 +176,9 @@ def _plane_for(frame: Frame, component: int, region: Box, offset: int) -> Plane:
     left, right = _needed(region.left, region.right, frame.width, is_narrow)
     blocks = Box(top >> 3, left >> 3, (bottom + 7) >> 3, (right + 7) >> 3)
     stride = -((blocks.left - blocks.right) // BLOCKS_AT_ONCE) * BLOCKS_AT_ONCE * BLOCK_SIDE
-    end = offset + (blocks.bottom - blocks.top) * BLOCK_SIDE * stride + ROW_PADDING
-    return Plane(Box(top, left, bottom, right), blocks, stride, offset, end)
+    ring = _RING_ROWS * frame.down[component] * BLOCK_SIDE
+    end = offset + min((blocks.bottom - blocks.top) * BLOCK_SIDE, ring) * stride + ROW_PADDING
+    return Plane(Box(top, left, bottom, right), blocks, stride, ring, offset, end)
 
 
 @inlined
@@ -206,7 +226,7 @@ def take_row(frame: Frame, cells: Int16s, row: int, first_column: int, target: T
                 start = 2 * (blocks_before + (line - top) * count) * BLOCK_SIZE
                 _copy_blocks(own, first, count, across, step, target.buffer[start:])
             else:
-                start = plane.offset + (line - top) * BLOCK_SIDE * plane.stride
+                start = plane.offset + ((line - top) * BLOCK_SIDE & plane.ring - 1) * plane.stride
                 steps, out = target.quantizers[component * BLOCK_SIZE :], target.buffer[: plane.end]
                 invert_blocks(own, steps, first, count, across, step, out[start:], plane.stride)
         blocks_before += (bottom - top) * count
@@ -217,7 +237,7 @@ def _row(buffer: Bytes, plane: Plane, y: int) -> Bytes:
     """From the first needed sample of a row on. Rows past an edge repeat that edge."""
     row = min(max(y, plane.samples.top), plane.samples.bottom - 1) - plane.blocks.top * BLOCK_SIDE
     column = plane.samples.left - plane.blocks.left * BLOCK_SIDE
-    return buffer[plane.offset + row * plane.stride + column : plane.end]
+    return buffer[plane.offset + (row & plane.ring - 1) * plane.stride + column : plane.end]
 
 
 @viewing
@@ -243,23 +263,21 @@ def assembly_bytes(width: int) -> int:
 
 
 @hot_loop
-def assemble(
-    frame: Frame,
-    buffer: Bytes,
-    planes: Planes,
-    region: Box,
-    channels: int,
-    bgr: bool,
-    out: Bytes,
-    scratch: Bytes,
-) -> None:
-    width = region.right - region.left
+def assemble(frame: Frame, first: int, end: int, target: Target) -> None:
+    """The pixels of these rows of MCUs, a row late, as upsampling reads the samples below."""
+    if target.keeps_coefficients:
+        return
+    region, depth, bgr, band, out, scratch = target.pixels
+    planes, buffer = target.planes, target.buffer
+    width, side = region.right - region.left, frame.down[0] * BLOCK_SIDE
     sums, scratch = carve(scratch, width + ROW_PADDING, np.int16)
     cb_row, scratch = carve(scratch, width + ROW_PADDING, np.uint8)
     cr_row, scratch = carve(scratch, width + ROW_PADDING, np.uint8)
-    for y in range(region.top, region.bottom):
-        luma, pixels = _row(buffer, planes[0], y), out[(y - region.top) * width * channels :]
-        if channels == 1:
+    bottom = region.bottom if end == target.mcus.bottom else min(end * side - 1, region.bottom)
+    for y in range(max(first * side - 1, region.top), bottom):
+        luma = _row(buffer, planes[0], y)
+        pixels = bands.room_at(band, out, (y - region.top) * width * depth)
+        if depth == 1:
             copy_bytes(pixels, luma[:width])
         elif frame.components == 1:
             repeat_grey(luma, width, pixels)

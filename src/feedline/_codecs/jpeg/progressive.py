@@ -28,7 +28,7 @@ from feedline._codecs.jpeg.frame import (
     Frame,
     read_huffman_tables,
 )
-from feedline._codecs.jpeg.planes import Target, take_row
+from feedline._codecs.jpeg.planes import Target, assemble, take_row
 from feedline._codecs.native.picture import read_integer
 from feedline._native import vector
 from feedline._native.jit import Bytes, Int16s, Int32s, Int64s, hot_loop, inlined, routine
@@ -456,6 +456,7 @@ def decode(
                 first_slot += per_row
         if keeps:
             take_row(frame, cells, row, 0, target)
+            assemble(frame, row, row + 1, target)
     if surveys:
         records.offer(index, key, records.as_bytes(noted))
     return True

@@ -7,6 +7,8 @@ from feedline._codecs.jpeg.entropy import position_of, spacing
 from feedline._codecs.jpeg.frame import BLOCK_SIZE, Frame, frame_on_stack, read_frame
 from feedline._codecs.jpeg.planes import (
     QUANTIZER_BYTES,
+    ROWS_AHEAD,
+    Pixels,
     Target,
     assemble,
     assembly_bytes,
@@ -35,7 +37,7 @@ from feedline._native.jit import Bytes, Int16s, Int32s, Int64s, inlined, kernel,
 from feedline._native.memory import ALIGNMENT, carve
 from feedline._storage import records
 
-_SCRATCH_PARTS = 14
+_SCRATCH_PARTS = 15
 _LANE_BYTES = entropy.LANE.itemsize
 
 
@@ -80,20 +82,24 @@ def _decode_rows(
     build_steps(frame, file_bytes, huffman, steps)
     lay_out_steps(frame, table_at)
     tables = huffman, steps, table_at
-    # Each turn gives out one row. After the first four, it waits for a lane to finish one.
-    for turn in range(mcus.bottom - mcus.top + entropy.LANES):
-        number = turn
-        if turn >= entropy.LANES:
-            number = entropy.finish_a_row(frame, lanes, stream, starts, tables, cells)
-            done = cells[number * row_cells : (number + 1) * row_cells]
-            take_row(frame, done, lanes[number].row, first_column, target)
-        lane, row = lanes[number], mcus.top + turn
-        lane.row = row if row < mcus.bottom else entropy.IDLE
-        if row < mcus.bottom:
-            lane.first_mcu = row * frame.mcu_columns + first_column
-            lane.start = number * row_cells
-            lane.checkpoint = checkpoints[row * per_row + first_column // interval]
-            entropy.begin_row(frame, lane, count, starts, cells)
+    for lane in lanes:
+        lane.row = entropy.IDLE
+    assembled = row = mcus.top
+    while assembled < mcus.bottom:
+        for number, lane in enumerate(lanes):
+            if lane.row == entropy.IDLE and row < min(mcus.bottom, assembled + ROWS_AHEAD):
+                lane.row, lane.first_mcu = row, row * frame.mcu_columns + first_column
+                lane.start = number * row_cells
+                lane.checkpoint = checkpoints[row * per_row + first_column // interval]
+                entropy.begin_row(frame, lane, count, starts, cells)
+                row += 1
+        done = lanes[entropy.finish_a_row(frame, lanes, stream, starts, tables, cells)]
+        take_row(frame, cells[done.start : done.start + row_cells], done.row, first_column, target)
+        done.row, unfinished = entropy.IDLE, row  # lanes finish in any order
+        for lane in lanes:
+            unfinished = unfinished if lane.row == entropy.IDLE else min(unfinished, lane.row)
+        assemble(frame, assembled, unfinished, target)
+        assembled = unfinished
 
 
 @routine
@@ -156,7 +162,8 @@ def decode(
     region, keeps_coefficients = wanted_box(picture), picture.form == COEFFICIENTS
     planes = planes_under(frame, region)
     plane_bytes = 0 if keeps_coefficients else QUANTIZER_BYTES + planes[2].end
-    need = plane_bytes + assembly_bytes(region.right - region.left) + _SCRATCH_PARTS * ALIGNMENT
+    row_bytes = assembly_bytes(region.right - region.left)
+    need = plane_bytes + row_bytes + _SCRATCH_PARTS * ALIGNMENT
     if frame.is_progressive:
         need += progressive.scratch_bytes(frame, len(data))
     else:
@@ -165,16 +172,15 @@ def decode(
         return need
 
     own, scratch = carve(scratch, plane_bytes, np.uint8)
+    rows, scratch = carve(scratch, row_bytes, np.uint8)
     quantizers, buffer = carve(out if keeps_coefficients else own, QUANTIZER_BYTES // 2, np.int16)
     _read_quantizers(data, frame, quantizers)
     mcus = Box(0, 0, 0, 0) if is_empty(region) else mcus_under(frame, planes)
     components = min(frame.components, picture.depth)
-    target = Target(planes, mcus, components, quantizers, buffer, keeps_coefficients)
+    pixels = Pixels(region, picture.depth, picture.form == BLUE_FIRST, picture.band, out, rows)
+    target = Target(planes, mcus, components, quantizers, buffer, keeps_coefficients, pixels)
     if frame.is_progressive:
         is_regular = progressive.decode(data, frame, index, _key_of(data), target, scratch)
     else:
         is_regular = _decode_sequential(data, frame, index, _key_of(data), target, scratch)
-    if is_regular and not (keeps_coefficients or is_empty(region)):
-        bgr = picture.form == BLUE_FIRST
-        assemble(frame, buffer, planes, region, picture.depth, bgr, out, scratch)
     return DONE if is_regular else DECLINED

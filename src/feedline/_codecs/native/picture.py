@@ -6,8 +6,9 @@ A codec is one kernel, named `decode`, with these parameters:
 
 It reads the header and calls `described`. If pixels are wanted, it returns the bytes of scratch
 that it needs, unless it has them: then it fills `out` with the picture's box as that is stored, row
-after row. It may write `ROW_PADDING` bytes more. `library` has the addresses of the C functions
-that it lists, and `index` is a store in which it may note what speeds up its next visit.
+after row. It may write `ROW_PADDING` bytes more. If it puts each row where `bands.room_at` says,
+the next kernel gets the rows while they are in cache. `library` has the addresses of the C
+functions that it lists, and `index` is a store in which it may note what speeds up its next visit.
 """
 
 from typing import Annotated, Any, NamedTuple
@@ -32,6 +33,7 @@ PICTURE = np.dtype(
         *((name, np.int64) for name in ("height", "width", "channels", "orientation", "start")),
         # What is wanted. With a `depth` of no channels, that is only the header.
         *((name, np.int64) for name in ("top", "left", "bottom", "right", "depth", "form")),
+        ("band", np.int64),  # its address
     ]
 )
 Picture = Any  # one such record

@@ -20,7 +20,7 @@ from feedline._codecs.native.picture import (
     read_orientation,
     wanted_box,
 )
-from feedline._native import vector
+from feedline._native import bands, vector
 from feedline._native.jit import Bytes, Int64s, hot_loop, inlined, kernel, routine
 from feedline._native.memory import (
     ALIGNMENT,
@@ -284,7 +284,7 @@ def decode(
         else:
             _undo_filter(rows[y * stride], samples, filtered, count, above, row)
         for done in range(max(y, top), end):
-            target = out[(done - top) * (right - left) * depth :]
+            target = bands.room_at(picture.band, out, (done - top) * (right - left) * depth)
             _write_pixels(lines[done % 3 * line + _PIXEL :], samples, bits, colors, picture, target)
         y = end
     return DONE

@@ -25,6 +25,7 @@ from feedline._codecs.native.picture import (
     stored_region,
     swaps_axes,
 )
+from feedline._native import bands
 from feedline._native.jit import Bytes, Int64s, Int64Table, inlined, routine
 from feedline._native.memory import ALIGNMENT, address_of, call_entry, carve, stack_words
 from feedline._storage import records
@@ -163,6 +164,7 @@ def decode_window(
     stores: tuple[Int64s, Int64s],
     out: Bytes,
     scratch: Bytes,
+    band: int = bands.NONE,
 ) -> bool:
     """`stores` are the entropy index, and the cache of decoded images."""
     picture, (index, cache), key = pictures[0], stores, (0, 0)
@@ -174,6 +176,7 @@ def decode_window(
             copy_upright(kept, picture.width * depth, region, picture.orientation, depth, out)
             return True
     interim, scratch = carve(scratch, _interim_bytes(pictures, keeps), np.uint8)
+    picture.band = bands.NONE if len(interim) else band
     if _call(data, pictures, codecs, index, interim if len(interim) else out, scratch) != DONE:
         picture.outcome = DECLINED
         return False

@@ -15,7 +15,7 @@ from feedline._ir.errors import PipelineError, SampleError
 from feedline._ir.graph import Node, Value
 from feedline._ir.shape import DimensionLike, PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
-from feedline._native import recording
+from feedline._native import bands, recording
 from feedline._native.jit import (
     Bytes,
     Float64Cube,
@@ -36,7 +36,7 @@ from feedline._ops.geometry.plan import HIGH, ORIGIN, SIZE, keep_whole
 from feedline._ops.geometry.slice import SliceWindow
 from feedline._ops.registry import derive, register
 from feedline._ops.schema import ImageType, argument
-from feedline._ops.stages import Inputs, input_of, sample_kernel
+from feedline._ops.stages import ADDRESS, Inputs, input_of, sample_kernel
 from feedline._ops.step import Step
 from feedline._storage.batch import Batch, addresses_of
 
@@ -243,7 +243,9 @@ class DecodeWindow(DecodeArguments, SampleOperator):
             pictures, windows, CODECS, index.words, resources.cache.words
         )
         finish = index.exchange_packs if index.folder else None
-        return stage._replace(call=call, scratch=scratch, overruns=True, finish=finish)
+        return stage._replace(
+            call=call, scratch=scratch, overruns=True, finish=finish, gives_bands=True
+        )
 
     def measure(self, files: Batch, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         """Each file's picture and its bytes of scratch, unless the native codecs take none."""
@@ -439,4 +441,5 @@ def decode_window(
     if own[0].outcome != DONE:
         return False
     out = array_at(address_of(target), picture.pixel_bytes(box, own[0].depth), np.uint8)
-    return codec.decode_window(data, own, codecs, box, (index, cache), out, scratch)
+    band = inputs[1, ADDRESS] if len(inputs) > 1 else bands.NONE
+    return codec.decode_window(data, own, codecs, box, (index, cache), out, scratch, band)

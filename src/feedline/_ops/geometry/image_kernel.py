@@ -6,7 +6,8 @@ into one row of floats, its columns are blended four pixels to a vector, and the
 
 import numpy as np
 
-from feedline._native import vector
+from feedline._native import bands, vector
+from feedline._native.bands import BAND_WORDS
 from feedline._native.jit import (
     Bytes,
     Float32Cube,
@@ -21,7 +22,16 @@ from feedline._native.jit import (
     kernel,
     routine,
 )
-from feedline._native.memory import ALIGNMENT, address_of, array_at, carve, copy_bytes, read, write
+from feedline._native.memory import (
+    ALIGNMENT,
+    address_of,
+    array_at,
+    carve,
+    copy_bytes,
+    read,
+    stack_words,
+    write,
+)
 from feedline._native.vector import Vector
 from feedline._ops.conversion import rounded_levels
 from feedline._ops.geometry.axis_filter import (
@@ -399,12 +409,17 @@ def render(
     form: Int64s,
     output: Bytes,
     scratch: Bytes,
-) -> None:
-    """Carry out one plan on an image whose rows are `stride` bytes apart."""
+    first: int,
+    is_whole: bool,
+) -> tuple[int, int]:
+    """Carry out a plan from its row `first` on, as far as the source goes.
+
+    Returns the row to go on from, with the same scratch, and the first byte that is still needed.
+    """
     shape = height, width, channels = int(plan[0, SIZE]), int(plan[1, SIZE]), int(plan[2, SIZE])
     target = output[: height * width * channels * form[ELEMENT]]
     if len(target) == 0:
-        return
+        return 0, len(source)
     left, right = source_span(plan[1])
     span = (right - left) * channels
     row_taps, column_taps, padded = tap_count(plan[0]), tap_count(plan[1]), _padded(width)
@@ -419,15 +434,20 @@ def render(
     line, scratch = carve(scratch, (padded + LANES) * SLOTS, np.float32)
     spare, scratch = carve(scratch, 4 * LANES, np.uint8)
 
-    fill_taps(plan[0], first_rows, row_weights)
-    _spread_column_taps(plan, channels, offsets, column_weights, spread_weights)
-    _spread_coefficients(coefficients, channels, form[PLANAR] != 0, patterns)
-    vector.store(row, span, vector.splat(0, np.float32, SLOTS))  # the last pixel's unused slots
+    if first == 0:
+        fill_taps(plan[0], first_rows, row_weights)
+        _spread_column_taps(plan, channels, offsets, column_weights, spread_weights)
+        _spread_coefficients(coefficients, channels, form[PLANAR] != 0, patterns)
+        vector.store(row, span, vector.splat(0, np.float32, SLOTS))  # the last pixel's unused slots
     streams, plane = _can_stream(form, shape, target), padded if form[PLANAR] else 0
     picks, row_bytes = row_taps == column_taps == 1, width * channels
     is_direct = picks and _changes_no_level(form, coefficients, channels)
     picked = array_at(address_of(pixels), padded * SLOTS, np.uint8)
-    for y in range(height):
+    for y in range(first, height):
+        if not is_whole and (first_rows[y] + row_taps) * stride + _STRIP > len(source):
+            return y, min(
+                min(first_rows[y], first_rows[-1]) * stride, len(source)
+            )  # may be flipped
         start = first_rows[y] * stride + left * channels
         if picks:
             out = (target[y * row_bytes :] if is_direct else picked)[:row_bytes]
@@ -446,6 +466,7 @@ def render(
         else:
             _arrange(pixels, width, channels, plane, line)
             _write_line(line, plane, patterns, form, shape, y, target, spare)
+    return height, len(source)
 
 
 @kernel()
@@ -481,4 +502,13 @@ def render_image(
 ) -> None:
     (source,), stride = input_of(inputs, 0, np.uint8), sources[sample, 1] * sources[sample, 2]
     own = coefficients[sample % len(coefficients)]
-    render(source, stride, plans[sample], own, form, target, scratch)
+    if len(inputs) > 1:
+        (band,) = input_of(inputs, 1, np.int64)
+    else:
+        band = stack_words(BAND_WORDS)
+        band[bands.PROGRESS], band[bands.DROPPED], band[bands.READY] = 0, 0, len(source)
+    ready = array_at(address_of(source) - band[bands.DROPPED], band[bands.READY], np.uint8)
+    first, is_whole = band[bands.PROGRESS], len(ready) == len(source)
+    band[bands.PROGRESS], band[bands.NEEDED] = render(
+        ready, stride, plans[sample], own, form, target, scratch, first, is_whole
+    )

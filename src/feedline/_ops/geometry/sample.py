@@ -258,7 +258,7 @@ def _rendering(
         return None
     terms = normalizer.coefficients(channels) if normalizer else IDENTITY_TERMS
     call = image_kernel.render_image.with_tables(sources, plans, terms, form)
-    return Stage(call, shapes, element.numpy, layout, scratch)
+    return Stage(call, shapes, element.numpy, layout, scratch, takes_bands=True)
 
 
 def _any_tensor(
