@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -22,7 +22,7 @@ from feedline._ops.base import (
     require,
 )
 from feedline._ops.context import Context
-from feedline._storage.batch import Batch, Packed, Pending
+from feedline._storage.batch import Batch, Packed, Pending, Samples
 
 _Self = TypeVar("_Self", bound="FrameRows")
 
@@ -80,6 +80,11 @@ def as_planes(array: np.ndarray, layout: str) -> np.ndarray:
     return array.reshape(
         math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :])
     )
+
+
+def plane_pairs(image: np.ndarray, out: np.ndarray, layout: str) -> Iterable[tuple[Any, Any]]:
+    """Each of an image's planes with that of its result, unless the result is empty."""
+    return zip(as_planes(image, layout), as_planes(out, layout), strict=True) if out.size else ()
 
 
 class FrameOperator(SampleOperator):
@@ -194,14 +199,13 @@ def frames_as_samples(batch: Batch, counts: np.ndarray) -> Batch:
     fits = (given == 1) | (given == counts)
     require(fits, lambda i: f"there are values for {given[i]} of {counts[i]} frames")
     require(each == each[0], "each sample and frame must have values of one shape")
-    rows = np.concatenate(arrays_of(batch), axis=None).reshape(given.sum(), *each[0])
+    rows = np.concatenate(arrays_of(batch.samples), axis=None).reshape(given.sum(), *each[0])
     layout = _after_f(batch.layout()) if has_frames else batch.layout()
     return Batch(rows.repeat((counts // given).repeat(given), 0), layout)
 
 
-def arrays_of(batch: Batch) -> list[np.ndarray]:
+def arrays_of(samples: Samples) -> list[np.ndarray]:
     """Arrays that hold the samples in turn, made with no Python call for each."""
-    samples = batch.samples
     if isinstance(samples, Pending):
         raise ValueError("the samples are not computed yet")
     if not isinstance(samples, Packed):

@@ -15,7 +15,7 @@ from feedline._native.jit import Bytes, Float32s, Int64s, Int64Table, inlined, r
 from feedline._native.memory import ALIGNMENT, carve, copy_bytes, read, write
 from feedline._native.vector import Vector
 from feedline._ops.base import Sample, SampleOperator, Stage, require
-from feedline._ops.frames import FrameOperator, ImageForms, as_planes, require_channels
+from feedline._ops.frames import FrameOperator, ImageForms, plane_pairs, require_channels
 from feedline._ops.geometry.plan import REFLECT_101, origin_of
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Ints, PerSample, argument
@@ -101,11 +101,9 @@ class Debayer(FrameOperator):
     def run(self, image: Sample) -> Sample:
         kind, code = self.infer(TensorType.of(*image)), self._code()
         out, layout = self.output(kind.shape.to_shape(), image.array.dtype), kind.layout or ""
-        if out.size:
-            mosaics = as_planes(image.array, layout)
-            margin = _VNG_MARGIN if self.algorithm == "vng_ocv" else _MARGIN
-            for mosaic, result in zip(mosaics, as_planes(out, layout), strict=True):
-                convert_color(mosaic, code, result, margin)
+        margin = _VNG_MARGIN if self.algorithm == "vng_ocv" else _MARGIN
+        for mosaic, result in plane_pairs(image.array, out, layout):
+            convert_color(mosaic, code, result, margin)
         return Sample(out, layout)
 
     def prepare_frames(self, image: Batch) -> Stage | None:  # type: ignore[override]
@@ -193,12 +191,9 @@ class JpegCompressionDistortion(SampleOperator):
             raise ValueError(f"a JPEG can't have a side of more than {_LONGEST_SIDE} pixels")
         out = self.output(pixels.shape, pixels.dtype)
         quality = min(max(self.quality, 1), 100)
-        if out.size:
-            for frame, result in zip(
-                as_planes(pixels, layout), as_planes(out, layout), strict=True
-            ):
-                file = imagecodecs.jpeg8_encode(frame, quality, subsampling="420")
-                imagecodecs.jpeg8_decode(file, out=result)
+        for frame, result in plane_pairs(pixels, out, layout):
+            file = imagecodecs.jpeg8_encode(frame, quality, subsampling="420")
+            imagecodecs.jpeg8_decode(file, out=result)
         return Sample(out, layout)
 
 
@@ -230,9 +225,8 @@ class Clahe(SampleOperator):
     def run(self, image: Sample) -> Sample:
         pixels, layout = image.array, self.infer(TensorType.of(*image)).layout or ""
         out = self.output(pixels.shape, pixels.dtype)
-        if out.size:
-            for pair in zip(as_planes(pixels, layout), as_planes(out, layout), strict=True):
-                self._equalize_frame(*pair)
+        for frame, result in plane_pairs(pixels, out, layout):
+            self._equalize_frame(frame, result)
         return Sample(out, layout)
 
     def prepare(self, image: Batch) -> Stage | None:  # type: ignore[override]

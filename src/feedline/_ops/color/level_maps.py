@@ -11,7 +11,7 @@ from feedline._native.jit import Bytes, Float64Table, Int64s, Int64Table, inline
 from feedline._native.memory import address_of, array_at, carve, read, write
 from feedline._ops.base import Sample, SampleOperator, Stage, settled_by
 from feedline._ops.conversion import convert
-from feedline._ops.frames import ImageForms, as_planes
+from feedline._ops.frames import ImageForms, plane_pairs
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Floats, Ints, PerSample, argument
 from feedline._ops.stages import Inputs, input_of, sample_kernel
@@ -41,12 +41,9 @@ class Equalize(SampleOperator):
     def run(self, image: Sample) -> Sample:
         pixels, layout = _EQUALIZED_FORMS.checked(image)
         out = self.output(pixels.shape, pixels.dtype)
-        if out.size:
-            for plane, result in zip(
-                as_planes(pixels, layout), as_planes(out, layout), strict=True
-            ):
-                for channel in range(plane.shape[2]):
-                    result[..., channel] = cv2.equalizeHist(plane[..., channel])
+        for plane, result in plane_pairs(pixels, out, layout):
+            for channel in range(plane.shape[2]):
+                result[..., channel] = cv2.equalizeHist(plane[..., channel])
         return Sample(out, layout)
 
     def prepare(self, image: Batch) -> Stage | None:  # type: ignore[override]

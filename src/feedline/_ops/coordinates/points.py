@@ -105,7 +105,7 @@ class _PointMap(FrameRows):
         count = int(counts.sum())
         given, moved = self._empty(count * length), self._empty(count * matrices.shape[1])
         with np.errstate(over="ignore"):
-            np.concatenate(arrays_of(points), axis=None, out=given)
+            np.concatenate(arrays_of(points.samples), axis=None, out=given)
         move_points(given, counts, matrices, shifts, moved)
         if self.dtype is not DataType.FLOAT:
             exact, moved = moved, self._empty(len(moved), self.dtype.numpy)

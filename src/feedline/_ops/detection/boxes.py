@@ -79,7 +79,7 @@ def rows_of(batch: Batch, name: str) -> Rows:
     if isinstance(samples, np.ndarray):
         size, count = samples.shape[:2]
         return Rows(samples.reshape(size * count, *samples.shape[2:]), np.full(size, count))
-    arrays = arrays_of(batch)
+    arrays = arrays_of(samples)
     try:
         return Rows(np.concatenate(arrays), np.fromiter(map(len, arrays), np.int64, len(arrays)))
     except ValueError:

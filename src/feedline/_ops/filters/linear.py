@@ -11,16 +11,7 @@ from feedline._ir.shape import Dimension, PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._native.jit import Float64Cube, Float64Table, kernel
 from feedline._ops.arithmetic.kernels import conversion
-from feedline._ops.base import (
-    Allocator,
-    Operator,
-    Sample,
-    Stage,
-    is_sequence,
-    require,
-    settled_by,
-    table_of,
-)
+from feedline._ops.base import Allocator, Sample, Stage, is_sequence, require, settled_by, table_of
 from feedline._ops.context import Context
 from feedline._ops.conversion import convert
 from feedline._ops.filters import correlation
@@ -30,6 +21,7 @@ from feedline._ops.geometry.plan import BORDERS
 from feedline._ops.registry import register
 from feedline._ops.schema import Floats, Ints, PerSample, argument
 from feedline._ops.stages import Int64Cube, SampleKernel
+from feedline._ops.tensor.axes import axis_columns, per_axis
 from feedline._storage.batch import Batch
 
 _MOST_DATA_AXES = 3
@@ -61,19 +53,6 @@ def data_axes(layout: str, rank: int) -> range:
             f"or last, not {layout or f'{rank} unlabelled axes'}"
         )
     return range(first, first + len(data))
-
-
-def per_axis(name: str, values: Sequence[Any], count: int) -> Sequence[Any]:
-    if len(values) not in (1, count):
-        raise ValueError(f"{name!r} has {len(values)} values for {count} data axes")
-    return values if len(values) == count else [values[0]] * count
-
-
-def columns(operator: Operator, name: str, count: int) -> np.ndarray:
-    """An argument with one value, or one for each data axis."""
-    table = operator.column(name)
-    per_axis(name, range(table.shape[1]), count)
-    return table
 
 
 def margins_around(anchors: np.ndarray, sizes: np.ndarray, window: str) -> np.ndarray:
@@ -251,7 +230,7 @@ class Filter(LinearFilter):
     def _margins(self, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """For each sample, the padding before each data axis, and that after each."""
         if self.mode == "same":
-            anchors = columns(self, "anchor", sizes.shape[1])
+            anchors = axis_columns(self, "anchor", sizes.shape[1])
             return margins_around(anchors, counts, "a filter's axis")
         require(
             counts <= sizes,
@@ -319,7 +298,7 @@ class GaussianBlur(LinearFilter):
 
     def prepare_frames(self, image: Batch) -> Stage | None:  # type: ignore[override]
         count = len(data_axes(image.layout(), image.ndim()))
-        given = columns(self, "sigma", count), columns(self, "window_size", count)
+        given = axis_columns(self, "sigma", count), axis_columns(self, "window_size", count)
         reach = _REACH_FOR_BYTES if (self.dtype or image.dtype).numpy.itemsize == 1 else _REACH
         sigmas = np.empty((len(image), 1, _MOST_DATA_AXES))
         taps = np.empty(sigmas.shape, np.int64)
@@ -423,10 +402,10 @@ class Laplacian(LinearFilter):
     @settled_by("window_size", "smoothing_size", "scale")
     def _tables(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The taps and the factors of the windows, by sample, derivative and axis."""
-        sizes, scales = columns(self, "window_size", count), columns(self, "scale", count)
+        sizes, scales = axis_columns(self, "window_size", count), axis_columns(self, "scale", count)
         smoothing = sizes[:, :, None]
         if self.given("smoothing_size") and self.column("smoothing_size").size:
-            smoothing = columns(self, "smoothing_size", count)[:, None]
+            smoothing = axis_columns(self, "smoothing_size", count)[:, None]
         _require_laplacian_sizes("window_size", sizes)
         _require_laplacian_sizes("smoothing_size", smoothing)
         counts = np.where(np.eye(count, dtype=bool), sizes[:, None], smoothing)

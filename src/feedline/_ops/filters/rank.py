@@ -11,12 +11,13 @@ from feedline._native.jit import Bytes, Int64Table, routine
 from feedline._native.memory import ALIGNMENT, carve
 from feedline._ops.base import Sample, Stage, settled_by
 from feedline._ops.filters.correlation import list_origins, pad_line
-from feedline._ops.filters.linear import columns, margins_around, per_axis
+from feedline._ops.filters.linear import margins_around
 from feedline._ops.frames import FrameOperator, ImageForms, as_planes
 from feedline._ops.geometry.plan import BORDER_MODES, BORDERS, REPLICATE, bordered, origin_of
 from feedline._ops.registry import register
 from feedline._ops.schema import Ints, PerSample, argument
 from feedline._ops.stages import Inputs, input_of, sample_kernel
+from feedline._ops.tensor.axes import axis_columns, per_axis
 from feedline._storage.batch import Batch
 
 cv2 = deferred("cv2")
@@ -133,8 +134,8 @@ class Morphology(RankFilter):
     @settled_by("mask_size", "anchor")
     def _margins(self) -> np.ndarray:
         """The reach to the left, top, right and bottom, for each sample or for all."""
-        sizes = columns(self, "mask_size", 2) * np.ones(2)
-        margins = margins_around(columns(self, "anchor", 2), sizes, "a 'mask_size'")
+        sizes = axis_columns(self, "mask_size", 2)
+        margins = margins_around(axis_columns(self, "anchor", 2), sizes, "a 'mask_size'")
         return margins.reshape(-1, 4) * self.iterations
 
 

@@ -17,6 +17,7 @@ from feedline._ops.geometry.geometric import MAX_SIDE, Geometric, register_geome
 from feedline._ops.geometry.plan import FILTER, FILTER_SUPPORT, HIGH, ORIGIN, RADIUS, SIZE, STEP
 from feedline._ops.registry import derive
 from feedline._ops.schema import Floats, Interpolation, PerSample, argument
+from feedline._ops.tensor.axes import axis_columns
 
 _LINEAR = Interpolation.INTERP_LINEAR
 # A centre on the border of two pixels takes the later one, whatever rounding passes add.
@@ -199,8 +200,8 @@ class Resizing(Resampling):
     def select_region(self, plans: np.ndarray, axes: np.ndarray) -> None:
         if self.given("roi_start"):
             unit = plans[:, axes, HIGH] if self.roi_relative else 1
-            start = self.per_axis("roi_start", len(axes)) * unit
-            end = self.per_axis("roi_end", len(axes)) * unit
+            start = axis_columns(self, "roi_start", len(axes), "resized") * unit
+            end = axis_columns(self, "roi_end", len(axes), "resized") * unit
             plans[:, axes, ORIGIN], plans[:, axes, SIZE] = start, end - start
 
     def resize_to(
@@ -217,14 +218,8 @@ class Resizing(Resampling):
         self.stretch_to(plans, axes, sizes, names)
 
     def limits(self, count: int) -> np.ndarray:
-        limits = self.per_axis("max_size", count)
+        limits = axis_columns(self, "max_size", count, "resized")
         return np.where(limits > 0, limits, math.inf) if self.given("max_size") else limits
-
-    def per_axis(self, name: str, count: int) -> np.ndarray:
-        table = self.column(name)
-        if table.shape[1] not in (1, count):
-            raise ValueError(f"{name!r} has {table.shape[1]} values for {count} spatial axes")
-        return table.repeat(count // table.shape[1], 1)
 
 
 class ImageResizing(Resizing):
@@ -285,7 +280,7 @@ class ImageResizing(Resizing):
         )
         for name, reading in readings:
             if self.given(name):
-                return self.per_axis(name, len(labels)), reading
+                return axis_columns(self, name, len(labels), "resized"), reading
         if "D" not in labels and (self.resize_z or not self.known("resize_z")):
             raise ValueError("'resize_z' needs a volume, with an axis D")
         return np.hstack(np.broadcast_arrays(*(self.column(SIDES[x]) for x in labels))), mode

@@ -22,6 +22,7 @@ from feedline._ops.geometry.resize import (
 from feedline._ops.geometry.sample import Sampler
 from feedline._ops.registry import derive, register
 from feedline._ops.schema import REQUIRED, Floats, Ints, PerSample, argument
+from feedline._ops.tensor.axes import axis_columns
 
 _SIZE_ARGUMENTS = ("sizes", "scales")
 _NO_LABEL = "\0"  # as a plan stores it
@@ -152,11 +153,13 @@ class TensorResize(Resizing):
         whole = plans.copy()
         self.select_region(plans, axes)
         if self.given("sizes"):
-            requests = self.per_axis("sizes", len(axes))
+            requests = axis_columns(self, "sizes", len(axes), "resized")
         else:
-            requests = self.per_axis("scales", len(axes)) * plans[:, axes, plan.HIGH]
+            requests = (
+                axis_columns(self, "scales", len(axes), "resized") * plans[:, axes, plan.HIGH]
+            )
         rounding = ROUNDINGS.index(self.size_rounding)
-        alignments = self.per_axis("alignment", len(axes))
+        alignments = axis_columns(self, "alignment", len(axes), "resized")
         if not ((alignments >= 0) & (alignments <= 1)).all():
             raise ValueError("'alignment' must be from 0 to 1")
         sizing = np.ascontiguousarray(requests), self.limits(len(axes)), MODES.index(self.mode)

@@ -26,7 +26,7 @@ from feedline._ops.geometry.sample import fill_channels
 from feedline._ops.pasting.paste import fill_axis
 from feedline._ops.registry import derive, register
 from feedline._ops.schema import Floats, Ints, PerSample, argument
-from feedline._ops.tensor.axes import as_elements, truncate
+from feedline._ops.tensor.axes import as_elements, axis_columns, truncate
 from feedline._ops.tensor.copying import copying, strides_of
 from feedline._storage.batch import Batch
 
@@ -85,7 +85,7 @@ class SliceWindow(Geometric):
         }
         is_exact = not self.given("rel_start") and self.out_of_bounds_policy != "trim_to_shape"
         if self.known("axes", "shape") and self.shape is not None and is_exact:
-            sizes = self._named("shape", len(axes))[0]
+            sizes = axis_columns(self, "shape", len(axes), "sliced")[0]
             changed |= {axis: int(size) for axis, size in zip(axes, sizes, strict=True)}
         return changed
 
@@ -140,7 +140,8 @@ class SliceWindow(Geometric):
         return axes % rank
 
     def _named_ends(self, extent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        given = {x: self._named(x, extent.shape[1]) for x in _STARTS + _ENDS if self.given(x)}
+        names = filter(self.given, _STARTS + _ENDS)
+        given = {name: axis_columns(self, name, extent.shape[1], "sliced") for name in names}
         zeros = np.zeros(extent.shape)
         start, end = zeros, extent
         # Shares are float32, and only a sum of two is wider, so that ties round as in DALI.
@@ -159,26 +160,16 @@ class SliceWindow(Geometric):
                 end = start + values if name.endswith("shape") else values
         return start, end
 
-    def _named(self, name: str, count: int) -> np.ndarray:
-        table = self.column(name)
-        return (
-            table.repeat(count, 1) if table.shape[1] == 1 else _per_axis(repr(name), table, count)
-        )
-
     def _input_ends(self, extent: np.ndarray, *inputs: Batch) -> tuple[np.ndarray, np.ndarray]:
         start = self._input("the start input", inputs[0], self.normalized_anchor, extent)
         shape = self._input("the shape input", inputs[1], self.normalized_shape, extent)
         return start, start + shape
 
     def _input(self, name: str, batch: Batch, shares: bool, extent: np.ndarray) -> np.ndarray:
-        values = _per_axis(name, table_of(batch, name), extent.shape[1])
+        values, count = table_of(batch, name), extent.shape[1]
+        if values.shape[1] != count:
+            raise ValueError(f"{name} has {values.shape[1]} values for {count} axes")
         return values * (extent if shares and values.dtype.kind == "f" else np.ones_like(extent))
-
-
-def _per_axis(name: str, table: np.ndarray, count: int) -> np.ndarray:
-    if table.shape[1] != count:
-        raise ValueError(f"{name} has {table.shape[1]} values for {count} axes")
-    return table
 
 
 class _Borders(Operator):

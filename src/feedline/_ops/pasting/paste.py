@@ -16,6 +16,7 @@ from feedline._ops.geometry.geometric import MAX_SIDE
 from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Floats, Ints, PerSample, argument
 from feedline._ops.stages import Inputs, input_of, sample_kernel
+from feedline._ops.tensor.axes import labelled_axes, numbered_axes
 from feedline._ops.tensor.copying import copy_box, copying, end_to_end, gathered, strides_of
 from feedline._storage.batch import BYTE, Batch, Pending
 
@@ -241,15 +242,11 @@ class Erase(SampleOperator):
     @settled_by()
     def listed_axes(self, layout: str, rank: int) -> list[int]:
         if self.axis_names:
-            name, axes = "axis_names", [layout.find(label) for label in self.axis_names]
-        elif self.axes:
-            name, axes = "axes", [axis + rank if axis < 0 else axis for axis in self.axes]
-        else:
-            name, axes = "axes", [axis for axis in range(rank) if layout[axis : axis + 1] != "C"]
-        if not axes or len(set(axes) & set(range(rank))) != len(axes):
-            found = f"the layout {layout!r}" if layout else f"{rank} unlabelled axes"
-            raise ValueError(f"{name!r} must list different axes of the input, which has {found}")
-        return axes
+            return list(labelled_axes("axis_names", self.axis_names, layout))
+        axes = self.axes or [axis for axis in range(rank) if layout[axis : axis + 1] != "C"]
+        if not axes:
+            raise ValueError("the input has no axis but channels, and 'axes' lists none")
+        return list(numbered_axes("axes", axes, rank))
 
 
 @sample_kernel

@@ -1,7 +1,6 @@
 """Branches in a graph: a partition names each one's rows, splits take them, a merge joins them."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
@@ -12,8 +11,10 @@ from feedline._ir.graph import Node
 from feedline._ir.shape import Dimension, PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.base import Effect, Operator, Sample, SampleOperator, require, table_of
+from feedline._ops.frames import arrays_of
 from feedline._ops.registry import operator_of, register
 from feedline._ops.schema import REQUIRED, argument
+from feedline._ops.tensor.axes import agreed_form
 from feedline._storage.batch import Batch, Samples, packed
 
 _Part = TypeVar("_Part")
@@ -147,11 +148,8 @@ class Merge(Operator):
 
 
 def common_type(results: Sequence[TensorType], makers: str) -> TensorType:
-    dtype = _agreed(makers, "element types", [each.dtype for each in results])
-    rank = _agreed(makers, "numbers of axes", [each.shape.rank for each in results])
-    layout = _agreed(makers, "layouts", [each.layout or None for each in results])
-    if all(each.layout == "" for each in results):
-        layout = ""
+    forms = [(each.dtype, each.shape.rank, each.layout) for each in results]
+    dtype, rank, layout = agreed_form(makers, forms)
     shapes = [each.shape for each in results]
     if any(shape.rank is None for shape in shapes):
         return TensorType(dtype, PartialShape.dynamic(rank), layout)
@@ -167,10 +165,10 @@ def merged(
 ) -> Batch:
     """One batch from several, each with the rows that its samples take."""
     batches = [batch for batch, _ in parts]
-    _agreed(makers, "element types", [declared.dtype, *(each.dtype for each in batches)])
-    _agreed(makers, "numbers of axes", [declared.shape.rank, *(each.ndim() for each in batches)])
-    layouts = [declared.layout, *(each.layout() for each in batches)]
-    layout = _agreed(makers, "layouts", [each or None for each in layouts])
+    forms = [(each.dtype, each.ndim(), each.layout()) for each in batches]
+    *_, layout = agreed_form(
+        makers, [(declared.dtype, declared.shape.rank, declared.layout), *forms]
+    )
     size, sources = sum(len(rows) for _, rows in parts), None
     if any(batch.sources for batch in batches):
         sources = _in_order([(x.sources or [""] * len(x), rows) for x, rows in parts], size)
@@ -193,13 +191,7 @@ def _joined(parts: Sequence[tuple[Samples, np.ndarray]], size: int) -> Samples:
 
 
 def _listed(samples: Samples) -> Sequence[np.ndarray]:
-    if isinstance(samples, list):
-        return samples
-    each = packed(samples)
-    dtypes, buffers = itertools.repeat(each.dtype), itertools.repeat(each.buffer)
-    return list(
-        map(cast(Any, np.ndarray), each.shapes.tolist(), dtypes, buffers, each.offsets.tolist())
-    )
+    return samples if isinstance(samples, list) else arrays_of(packed(samples))
 
 
 def _in_order(parts: Sequence[tuple[Sequence[_Part], np.ndarray]], size: int) -> list[_Part]:
@@ -208,14 +200,6 @@ def _in_order(parts: Sequence[tuple[Sequence[_Part], np.ndarray]], size: int) ->
     for items, rows in parts:
         by_row.update(zip(rows.tolist(), items, strict=False))
     return list(map(by_row.__getitem__, range(size)))
-
-
-def _agreed(makers: str, what: str, parts: Sequence[_Part | None]) -> _Part | None:
-    known = [each for each in dict.fromkeys(parts) if each is not None]
-    if len(known) > 1:
-        first, second = (getattr(each, "name", each) for each in known[:2])
-        raise ValueError(f"the {makers} give different {what}: {first} and {second}")
-    return known[0] if known else None
 
 
 def _hull(first: Dimension, second: Dimension) -> Dimension:

@@ -35,6 +35,21 @@ def labelled_axes(name: str, labels: str, layout: str) -> Ints:
     return _distinct(name, tuple(map(layout.index, labels)))
 
 
+def per_axis(name: str, values: Sequence[_Item], count: int, kind: str = "data") -> Sequence[_Item]:
+    """A value for each of so many axes, from those or from one for them all."""
+    if len(values) not in (1, count):
+        raise ValueError(f"{name!r} has {len(values)} values for {count} {kind} axes")
+    return values if len(values) == count else [values[0]] * count
+
+
+def axis_columns(operator: Operator, name: str, count: int, kind: str = "data") -> np.ndarray:
+    """The same for an argument's `column`. The table may be shared, so it must not be written."""
+    table = operator.column(name)
+    if table.shape[1] not in (1, count):
+        raise ValueError(f"{name!r} has {table.shape[1]} values for {count} {kind} axes")
+    return table if table.shape[1] == count else table.repeat(count, 1)
+
+
 def without(items: Iterable[_Item], axes: Collection[int]) -> list[_Item]:
     return [item for axis, item in enumerate(items) if axis not in axes]
 
@@ -51,6 +66,27 @@ def fitting_layout(name: str, layout: str, rank: int | None) -> str:
     if layout and rank not in (None, len(layout)):
         raise ValueError(f"{name!r} is {layout!r}, but the output has {rank} axes")
     return layout
+
+
+def agreed_form(
+    makers: str, forms: Iterable[tuple[Any, int | None, str | None]]
+) -> tuple[Any, ...]:
+    """The element type, rank and layout that all have. None is unknown, and "" suits any labels."""
+    dtypes, ranks, layouts = zip(*forms, strict=True)
+    dtype, rank = (
+        _agreed(makers, "element types", dtypes),
+        _agreed(makers, "numbers of axes", ranks),
+    )
+    layout = _agreed(makers, "layouts", filter(None, layouts))
+    return dtype, rank, layout or (None if None in layouts else "")
+
+
+def _agreed(makers: str, what: str, parts: Iterable[_Item | None]) -> _Item | None:
+    known = [each for each in dict.fromkeys(parts) if each is not None]
+    if len(known) > 1:
+        first, second = (getattr(each, "name", each) for each in known[:2])
+        raise ValueError(f"the {makers} give different {what}: {first} and {second}")
+    return known[0] if known else None
 
 
 class OnAxes(Operator):
@@ -139,17 +175,7 @@ def check_suspects(suspects: np.ndarray, check: Callable[[int], object]) -> None
 
 
 def require_allowed(context: Context, shapes: np.ndarray) -> None:
-    resources = context.resources
+    """For samples that are about to be allocated. The extents may be whole floats."""
+    allowed, most = context.resources.allowed, context.resources.max_values
     counts = np.maximum(shapes, 1).prod(axis=1, dtype=np.float64)  # an int64 could overflow
-    check_suspects(counts > resources.max_values, lambda x: resources.allowed(shapes[x].tolist()))
-
-
-class BatchOperator(Operator):
-    def each_sample(self, function: Callable[[int], _Result]) -> list[_Result]:
-        return each_sample(self, function)
-
-    def allowed(self, shapes: np.ndarray) -> np.ndarray:
-        """The shapes of samples that are about to be allocated, a row each, as int64."""
-        largest = np.maximum(shapes.astype(np.float64), 1).prod(axis=1).argmax()
-        self.context.resources.allowed(list(map(int, shapes[largest])))
-        return np.ascontiguousarray(shapes, np.int64)
+    check_suspects(counts > most, lambda index: allowed(list(map(int, shapes[index]))))

@@ -13,7 +13,7 @@ from feedline._ops.context import Resources
 from feedline._ops.conversion import convert
 from feedline._ops.registry import derive, register
 from feedline._ops.schema import Floats, Ints, PerSample, argument
-from feedline._ops.tensor.axes import BatchOperator, fitting_layout
+from feedline._ops.tensor.axes import fitting_layout, require_allowed
 from feedline._ops.tensor.copying import copying, end_to_end, strides_of
 from feedline._storage.batch import Batch, allocate, shapes_of
 
@@ -75,7 +75,7 @@ class Constant(Operator):
         return Batch(batch, self.layout)
 
 
-class _Filled(BatchOperator):
+class _Filled(Operator):
     level: ClassVar[int] = 0
 
     def filled(self, shapes: np.ndarray, dtype: DataType, layout: str) -> Batch:
@@ -98,7 +98,8 @@ class _OfShape(_Filled):
     def shapes(self) -> np.ndarray:
         table = self.column("shape")
         fitting_layout("layout", self.layout, table.shape[1])
-        return self.allowed(table).repeat(self.context.tick.size // len(table), axis=0)
+        require_allowed(self.context, table)
+        return table.astype(np.int64).repeat(self.context.tick.size // len(table), axis=0)
 
 
 @register("zeros")

@@ -11,7 +11,7 @@ from feedline._ir.tensor_type import DataType, TensorType
 from feedline._ops.base import Effect, Operator, Sample, Stage, require
 from feedline._ops.registry import derive, register
 from feedline._ops.schema import REQUIRED, Ints, PerSample, argument
-from feedline._ops.tensor.axes import BatchOperator, Stackable
+from feedline._ops.tensor.axes import Stackable, each_sample
 from feedline._ops.tensor.copying import copying, gathered
 from feedline._ops.tensor.reshape import View
 from feedline._storage.batch import Batch
@@ -90,7 +90,7 @@ class Shapes(Operator):
 
 
 @register("dump_image")
-class DumpImage(View, BatchOperator):
+class DumpImage(View):
     """Pass images on, and write each to `<index>-<suffix>-0.ppm` in the working directory.
 
     Each batch replaces the files of the last.
@@ -118,7 +118,7 @@ class DumpImage(View, BatchOperator):
         return image
 
     def run_batch(self, images: Batch) -> Batch:
-        self.each_sample(lambda index: self._write(index, images.at(index), images.layout()))
+        each_sample(self, lambda index: self._write(index, images.at(index), images.layout()))
         return Batch(images.samples, images.layout())
 
     def _write(self, index: int, image: np.ndarray, layout: str) -> None:

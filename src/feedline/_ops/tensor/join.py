@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,23 +11,24 @@ from feedline._ir.shape import Dimension, PartialShape
 from feedline._ir.tensor_type import DataType, TensorType
 from feedline._native.jit import Bytes, Float64s, Int64s, kernel
 from feedline._native.memory import address_of, read
-from feedline._ops.base import Sample, SampleOperator, Stage
+from feedline._ops.base import Operator, Sample, SampleOperator, Stage
 from feedline._ops.registry import derive, register
 from feedline._ops.schema import REQUIRED, Ints, PerSample, argument
 from feedline._ops.tensor.axes import (
-    BatchOperator,
     OnAxes,
     Stackable,
+    agreed_form,
     as_elements,
+    each_sample,
     inserted,
     labelled_axes,
     numbered_axes,
+    per_axis,
+    require_allowed,
     without,
 )
 from feedline._ops.tensor.copying import copying, end_to_end, gathered, move_bytes, move_runs
 from feedline._storage.batch import BYTE, Batch, allocate
-
-_Part = TypeVar("_Part")
 
 _LARGEST_IN_BATCH = -1
 
@@ -47,22 +48,20 @@ class _Join(Stackable):
         raise NotImplementedError
 
     def infer(self, *inputs: TensorType) -> TensorType:
-        dtype = _shared("element types", (x.dtype for x in inputs if x.dtype is not None))
-        rank = _shared("ranks", (x.shape.rank for x in inputs if x.shape.rank is not None))
+        forms = [(x.dtype, x.shape.rank, x.layout) for x in inputs]
+        dtype, rank, layout = agreed_form("inputs", forms)
         if rank is None:
             return TensorType(dtype)
-        layout = _shared("layouts", (x.layout for x in inputs if x.layout))
-        if layout is None and all(x.layout == "" for x in inputs):
-            layout = ""
         shapes = [x.shape.merge(PartialShape.dynamic(rank)) for x in inputs]
         return self.joined_type(shapes, layout).merge(TensorType(dtype))
 
-    def agreed_layout(self, inputs: Sequence[Sample]) -> str:
-        _shared("element types", (x.array.dtype for x in inputs))
-        _shared("ranks", (len(self.shape_of(x)) for x in inputs))
-        return _shared("layouts", (x.layout for x in inputs if x.layout)) or ""
-
-    def join(self, parts: Sequence[np.ndarray], axis: int) -> np.ndarray:
+    def run(self, *inputs: Sample) -> Sample:
+        forms = [(x.array.dtype, x.array.ndim - self.batch_axes, x.layout) for x in inputs]
+        dtype, rank, layout = agreed_form("inputs", forms)
+        axis, parts = self.joined_axis(rank, layout), [each.array for each in inputs]
+        if isinstance(self, Stack):
+            widened = (*(slice(None),) * (self.batch_axes + axis), None)
+            parts = [part[widened] for part in parts]
         shapes = [part.shape[self.batch_axes :] for part in parts]
         rest = without(shapes[0], [axis])
         for shape in shapes:
@@ -70,17 +69,12 @@ class _Join(Stackable):
                 shown = f"{list(shapes[0])} and {list(shape)}"
                 raise ValueError(f"the shapes {shown} may differ only along 'axis', {axis}")
         total = sum(shape[axis] for shape in shapes)
-        out = self.output(inserted(rest, (axis,), [total]), parts[0].dtype)
-        before, start = (slice(None),) * (self.batch_axes + axis), 0
-        for part, shape in zip(parts, shapes, strict=True):
-            out[(*before, slice(start, start + shape[axis]))] = part
-            start += shape[axis]
-        return out
+        out = self.output(inserted(rest, (axis,), [total]), dtype)
+        np.concatenate(parts, self.batch_axes + axis, out)
+        return Sample(out, self._labels(layout, rank))
 
     def prepare(self, *inputs: Batch) -> Stage | None:
-        _shared("element types", (x.dtype for x in inputs))
-        rank = _shared("ranks", (x.ndim() for x in inputs)) or 0
-        layout = _shared("layouts", (x.layout() for x in inputs if x.layout())) or ""
+        _, rank, layout = agreed_form("inputs", [(x.dtype, x.ndim(), x.layout()) for x in inputs])
         axis, extents = self.joined_axis(rank, layout), np.array([x.shapes() for x in inputs])
         if isinstance(self, Stack):
             extents = np.insert(extents, axis, 1, axis=2)
@@ -127,11 +121,6 @@ class Cat(_Join):
         total = Dimension(sum(shape[axis].min_length for shape in shapes), most)
         return TensorType(None, PartialShape(inserted(rest, (axis,), [total])), layout)
 
-    def run(self, *inputs: Sample) -> Sample:
-        layout = self.agreed_layout(inputs)
-        axis = self.joined_axis(len(self.shape_of(inputs[0])), layout)
-        return Sample(self.join([each.array for each in inputs], axis), layout)
-
     def joined_axis(self, rank: int, layout: str = "") -> int:
         if self.axis_name:
             return labelled_axes("axis_name", self.axis_name, layout)[0]
@@ -149,13 +138,6 @@ class Stack(_Join):
             layout = self._labels(layout or "", len(shape))
         return TensorType(None, PartialShape(stacked), layout)
 
-    def run(self, *inputs: Sample) -> Sample:
-        layout, rank = self.agreed_layout(inputs), len(self.shape_of(inputs[0]))
-        axis = self.joined_axis(rank)
-        widened = (*(slice(None),) * (self.batch_axes + axis), None)
-        out = self.join([each.array[widened] for each in inputs], axis)
-        return Sample(out, self._labels(layout, rank))
-
     def joined_axis(self, rank: int, layout: str = "") -> int:
         return numbered_axes("axis", [self.axis], rank + 1)[0]
 
@@ -167,14 +149,7 @@ class Stack(_Join):
         return "".join(inserted(layout, (self.joined_axis(rank),), self.axis_name))
 
 
-def _shared(what: str, parts: Iterable[_Part]) -> _Part | None:
-    found = list(dict.fromkeys(parts))
-    if len(found) > 1:
-        raise ValueError(f"the inputs have different {what}, {found[0]} and {found[1]}")
-    return found[0] if found else None
-
-
-class _Padding(OnAxes, BatchOperator):
+class _Padding(OnAxes):
     axes: PerSample[Ints | None] = argument(None, "The axes to pad. All, if none are chosen.")
     shape: PerSample[Ints] = argument(
         (), "The least extent on each of them. -1 is the largest in the batch.", minimum=-1
@@ -186,8 +161,8 @@ class _Padding(OnAxes, BatchOperator):
     def targets(self, rank: int, layout: str) -> list[tuple[int, int, int]]:
         """Each padded axis, with its least extent and its alignment."""
         axes = self.chosen_axes(rank, layout) or range(rank)
-        least = _for_each_axis("shape", self.shape or (_LARGEST_IN_BATCH,), len(axes))
-        align = _for_each_axis("align", self.align or (1,), len(axes))
+        least = per_axis("shape", self.shape or (_LARGEST_IN_BATCH,), len(axes), "padded")
+        align = per_axis("align", self.align or (1,), len(axes), "padded")
         return list(zip(axes, least, align, strict=True))
 
 
@@ -240,8 +215,9 @@ class PaddedShape(_Padding):
                 self.shape = cast(Ints, tuple(self.column("shape").T))
             pad(slice(None), self.targets(rank, layout))
         else:
-            self.each_sample(lambda index: pad(index, self.targets(rank, layout)))
-        return Batch(self.allowed(shapes))
+            each_sample(self, lambda index: pad(index, self.targets(rank, layout)))
+        require_allowed(self.context, shapes)
+        return Batch(shapes.astype(np.int64, "C"))
 
 
 @register("pad_to", public=False)
@@ -274,18 +250,12 @@ class PadTo(SampleOperator):
         return copying(data, table, data.layout(), extents=extents, fills=fills)
 
 
-def _for_each_axis(name: str, values: Ints, count: int) -> Ints:
-    if len(values) not in (1, count):
-        raise ValueError(f"{name!r} has {len(values)} values for {count} axes")
-    return values * count if len(values) == 1 else values
-
-
 def _padded(extent: int, least: int, align: int) -> int:
     return -(-max(extent, least) // align) * align
 
 
 @register("one_hot")
-class OneHot(BatchOperator):
+class OneHot(Operator):
     """Add an axis of classes, and mark on it the class that each element names.
 
     If every sample has one element and 'axis' is not given, that axis is the only one.
@@ -321,14 +291,15 @@ class OneHot(BatchOperator):
         if not self.given("axis") and (shapes == 1).all():
             shapes = shapes[:, :0]
         axis, layout = self._place(shapes.shape[1]), self._labels(classes.layout(), shapes.shape[1])
-        table = self.allowed(np.insert(shapes.astype(np.float64), axis, self.num_classes, axis=1))
-        batch, levels = allocate(pool.empty, table, dtype), (self.off_value, self.on_value)
+        table = np.insert(shapes.astype(np.float64), axis, self.num_classes, axis=1)
+        require_allowed(self.context, table)
+        batch = allocate(pool.empty, table.astype(np.int64, "C"), dtype)
         mark_classes(
             end_to_end(gathered(pool, classes)).astype(np.float64),
             shapes[:, :axis].prod(axis=1),
             shapes[:, axis:].prod(axis=1),
             self.num_classes,
-            as_elements(levels, dtype).view(BYTE),
+            as_elements((self.off_value, self.on_value), dtype).view(BYTE),
             end_to_end(batch).view(BYTE),
         )
         return Batch(batch, layout)

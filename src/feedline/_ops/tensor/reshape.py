@@ -16,8 +16,8 @@ from feedline._ops.registry import register
 from feedline._ops.schema import REQUIRED, Floats, Ints, PerSample, argument
 from feedline._ops.tensor.axes import (
     MAX_RANK,
-    BatchOperator,
     OnAxes,
+    each_sample,
     fitting_layout,
     inserted,
     numbered_axes,
@@ -33,7 +33,7 @@ class View(Operator):
     """Its output may lie in its first input's memory. `insert_copies` keeps outputs apart."""
 
 
-class Reshaping(View, BatchOperator):
+class Reshaping(View):
     dtype: DataType | None = None
 
     def new_shapes(self, data: Batch, *others: Batch) -> np.ndarray:
@@ -54,8 +54,9 @@ class Reshaping(View, BatchOperator):
             first = self.viewed(data.at(0), layout)
             views = samples.reshape(-1).view(first.dtype).reshape(len(samples), *first.shape)
         elif (views := self._viewed_together(data, *others)) is None:
-            views = self.each_sample(
-                lambda index: self.viewed(data.at(index), layout, *(x.at(index) for x in others))
+            views = each_sample(
+                self,
+                lambda index: self.viewed(data.at(index), layout, *(x.at(index) for x in others)),
             )
             require_one_kind(views)
         return Batch(views, self.labels(layout, data.ndim(), views[0].ndim))
