@@ -305,6 +305,10 @@ class Symbolic(NamedTuple):
             for axis, each in enumerate(self.shape)
         ]
 
+    @property
+    def size(self) -> Array:
+        return product(self.extents)
+
     def known_extent(self, axis: int, what: str) -> int:
         if not self.shape[axis].is_static:
             raise Untranslatable(f"the number of {what} is not known before the data is")
@@ -349,30 +353,21 @@ class Call:
         return self.columns(Symbolic(table, PartialShape(table.shape[1:]), ""), repr(name), count)
 
     def columns(self, batch: Symbolic, name: str, count: int) -> list[Array]:
-        table = cast(batch.values, np.float64).reshape([-1, self.size_of(batch)])
+        table = cast(batch.values, np.float64).reshape([-1, batch.size])
         if batch.shape.is_static and batch.shape.max_size not in (1, count):
             raise ValueError(f"{name} has {batch.shape.max_size} values, but needs {count}")
         if not isinstance(table, Term):
             return list(np.broadcast_to(table[0], count))
         if not batch.shape.is_static:
-            size = self.size_of(batch)
-            sound = (size == 1) | (size == count)
+            sound = (batch.size == 1) | (batch.size == count)
             table = self.draft.required(table, sound, f"{name} needs {count} values a sample")
         table = self.draft.spread(table, [count])
         return [table.then("Gather", np.array([place]), axis=1) for place in range(count)]
-
-    def by_sample(self, value: Array, rank: int) -> Array:
-        """A number or a column, made to broadcast against samples of this rank."""
-        return value.reshape([-1, *[1] * rank]) if isinstance(value, Term) else value
 
     def within_limit(self, value: Array, extents: Sequence[Array]) -> Array:
         """The value, which is not there for a result that would be too large."""
         size = product([cast(extent, np.float64) for extent in extents])
         return self.draft.required(value, size <= Resources().max_values, "the result is too large")
-
-    @staticmethod
-    def size_of(batch: Symbolic) -> Array:
-        return product(batch.extents)
 
 
 def translates(*ops: str) -> Callable[[_Translator], _Translator]:

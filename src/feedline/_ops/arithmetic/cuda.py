@@ -1,4 +1,4 @@
-"""The step for arithmetic and casts, alone or fused."""
+"""The steps for arithmetic and casts, alone or fused, and for rounding to bfloat16."""
 
 import functools
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from feedline._devices.dialect import DeviceKernel, cuda, device_kernel, quiet_r
 from feedline._ir.errors import SampleError
 from feedline._ir.graph import Node, Value
 from feedline._ir.tensor_type import DataType
+from feedline._ops.arithmetic.bfloat16 import INFINITY, MAGNITUDE, NAN, NEARLY_HALF
 from feedline._ops.arithmetic.cuda_functions import (
     COMPARISONS,
     comparison_routine,
@@ -35,12 +36,13 @@ from feedline._ops.cuda import (
 )
 from feedline._ops.registry import operator_of
 from feedline._ops.step import Work, blame
+from feedline._ops.structure.cuda import LENGTH, SOURCE, TARGET, launch_on_elements
 from feedline._ops.structure.fused import body_of
 from feedline._ops.tensor.axes import check_suspects, require_allowed
 from feedline._ops.tensor.copying import strides_of
 from feedline._ops.tensor.cuda_gather import COLUMNS, SIZE, STRIDE, merged, place_of, window
 from feedline._storage.batch import Batch, shapes_of
-from feedline._storage.device_batch import DeviceSamples
+from feedline._storage.device_batch import DeviceSamples, DeviceWork
 from feedline._storage.device_tensors import TensorListGPU
 
 CAST = "cast"
@@ -284,3 +286,25 @@ def _elements(value: Value, batch: Batch) -> tuple[Any, np.ndarray]:
     is_dense = isinstance(samples, np.ndarray)
     flat = np.ravel(samples) if is_dense else np.concatenate(list(samples), axis=None)
     return flat, sizes.cumsum() - sizes
+
+
+@device_kernel
+def _narrow(source: Any, target: Any, runs: Any) -> None:
+    first_item, first_sample = cuda.grid(2)
+    item_stride, sample_stride = cuda.gridsize(2)
+    for sample in range(first_sample, len(runs), sample_stride):
+        for item in range(first_item, runs[sample, LENGTH], item_stride):
+            bits = np.int64(source[runs[sample, SOURCE] + item])
+            rounded = (bits + NEARLY_HALF + (bits >> 16 & 1)) >> 16
+            target[runs[sample, TARGET] + item] = NAN if bits & MAGNITUDE > INFINITY else rounded
+
+
+@gpu_step("to_bfloat16")
+class NarrowingStep(GpuStep):
+    kind = "bfloat16"
+
+    def launch(self, context: Context, work: DeviceWork, operands: Sequence[Any]) -> Sequence[Any]:
+        source = operands[0].samples
+        target = work.allocate(source.shapes, DataType.BFLOAT16.numpy)
+        launch_on_elements(work, _narrow, source, target)
+        return [TensorListGPU.owning(target, operands[0].layout())]

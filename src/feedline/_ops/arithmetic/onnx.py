@@ -25,8 +25,7 @@ def _angle(rise: Array, run: Array) -> Array:
 
 _ANY_NUMBERS: dict[str, Callable[..., Array]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "negate": np.negative, "abs": np.abs},
-    **{"min": np.minimum, "max": np.maximum},
-    "clamp": lambda values, low, high: np.minimum(np.maximum(values, low), high),
+    **{"min": np.minimum, "max": np.maximum, "clamp": np.clip},
 }
 _REALS: dict[str, Callable[..., Array]] = {
     **_ANY_NUMBERS,

@@ -26,8 +26,7 @@ _LARGEST_MATRIX = 1 << 25
 def _signal(call: Call, dtype: type) -> tuple[Term, Array]:
     """Each sample's values in a row, and their number."""
     data = call.data
-    length = call.size_of(data)
-    return data.values.astype(dtype).reshape([data.values.extent(0), length]), length
+    return data.values.astype(dtype).reshape([data.values.extent(0), data.size]), data.size
 
 
 @translates("preemphasis_filter")

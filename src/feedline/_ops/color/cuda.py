@@ -6,24 +6,23 @@ from typing import Any
 import numpy as np
 
 from feedline._devices.dialect import cuda, device_kernel, device_routine
-from feedline._devices.interface import DeviceArray
 from feedline._ir.errors import SampleError
 from feedline._ir.graph import Node
-from feedline._ir.shape import PartialShape
-from feedline._ir.tensor_type import DataType, TensorType
+from feedline._ir.tensor_type import TensorType
 from feedline._ops.base import is_sequence
 from feedline._ops.color.level_maps import LookupTable
-from feedline._ops.color.matrix import ColorStage, infer_stages
+from feedline._ops.color.matrix import ColorMatrix
 from feedline._ops.context import Context
 from feedline._ops.cuda import GpuStep, fits_float32, gpu_step, range_of, stored
+from feedline._ops.structure.cuda import LENGTH, SOURCE, TARGET, launch_on_elements
+from feedline._ops.tensor.cuda_gather import as_bits
 from feedline._storage.batch import Batch, shapes_of
-from feedline._storage.device_batch import DeviceSamples, DeviceWork
+from feedline._storage.device_batch import DeviceWork
 from feedline._storage.device_tensors import TensorListGPU
 
 # A run is the pixels that share their matrices: a sample, or one of its frames.
 _SOURCE, _TARGET, _PIXELS = range(3)
 _MIXES, _ROUNDS, _LOW, _HIGH = range(4)
-_LEVELS_AT, _RESULTS_AT, _SIZE = range(3)
 _RGB = 3
 
 
@@ -74,14 +73,7 @@ class ColorStep(GpuStep):
     """Leaves a faulty batch to the CPU, which words the error and finds the sample to blame."""
 
     kind = "color"
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._stages: Sequence[ColorStage] = node.attributes["stages"]
-        mixing: list[tuple[int, int]] = [x.channels for x in self._stages if x.channels]
-        self._mixes = bool(mixing)
-        # Where no stage mixes channels, each value is a pixel of its own.
-        self._read, self._written = (mixing[0][0], mixing[-1][1]) if mixing else (1, 1)
+    _operator: ColorMatrix
 
     @classmethod
     def takes(cls, node: Node) -> bool:
@@ -92,46 +84,44 @@ class ColorStep(GpuStep):
         self, context: Context, work: DeviceWork, operands: Sequence[Any]
     ) -> Sequence[Batch] | None:
         images, *rows = operands
-        source = images.samples
-        kind, counts = self._result_type(images), _run_counts(images, rows)
-        if kind is None or kind.dtype is None or counts is None:
-            return None
-        shapes = source.shapes.copy()
-        if self._mixes:
-            shapes[:, -1] = self._written
-        context.resources.allowed(shapes[shapes.prod(axis=1).argmax()].tolist())
-        target = work.allocate(shapes, kind.dtype.numpy)
-
-        owners = np.arange(len(counts)).repeat(counts)
-        frames = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
-        pixels = (source.sizes() // (self._read * counts))[owners]
-        source_starts = source.starts()[owners] + frames * pixels * self._read
-        target_starts = target.starts()[owners] + frames * pixels * self._written
-        runs = np.stack([source_starts, target_starts, pixels], axis=1)
-        tables = self._tables([_by_run(each, owners, frames) for each in rows], source.dtype)
-
-        arguments = source.elements(), target.elements(), runs, *tables, self._read, self._written
-        work.launch(_apply_matrices, pixels.max(), len(runs), *arguments)
-        return [TensorListGPU.owning(target, kind.layout or "")]
-
-    def _result_type(self, images: Any) -> TensorType | None:
-        shapes, dtype = images.samples.shapes, images.samples.dtype
-        if not fits_float32(dtype) or (self._mixes and (shapes[:, -1:] != self._read).any()):
-            return None
-        shape = PartialShape.dynamic(shapes.shape[1])
+        source, counts = images.samples, _run_counts(images, rows)
         try:
-            return infer_stages(
-                self._stages, TensorType(DataType.of(dtype), shape, images.layout())
+            layout, dtype, _, mixed = self._operator.setup(
+                source.dtype, images.ndim(), images.layout()
             )
         except ValueError:
             return None
+        read, written = mixed or (1, 1)  # where no stage mixes channels, each value is a pixel
+        shapes = source.shapes.copy()
+        if (
+            counts is None
+            or not fits_float32(source.dtype)
+            or (mixed and (shapes[:, -1] != read).any())
+        ):
+            return None
+        if mixed:
+            shapes[:, -1] = written
+        context.resources.allowed(shapes[shapes.prod(axis=1).argmax()].tolist())
+        target = work.allocate(shapes, dtype)
+
+        owners = np.arange(len(counts)).repeat(counts)
+        frames = np.arange(len(owners)) - (counts.cumsum() - counts)[owners]
+        pixels = (source.sizes() // (read * counts))[owners]
+        source_starts = source.starts()[owners] + frames * pixels * read
+        target_starts = target.starts()[owners] + frames * pixels * written
+        runs = np.stack([source_starts, target_starts, pixels], axis=1)
+        tables = self._tables([_by_run(each, owners, frames) for each in rows], source.dtype)
+
+        arguments = source.elements(), target.elements(), runs, *tables, read, written
+        work.launch(_apply_matrices, pixels.max(), len(runs), *arguments)
+        return [TensorListGPU.owning(target, layout)]
 
     def _tables(
         self, rows: Sequence[np.ndarray], dtype: np.dtype[Any]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The matrices by run and stage, and the settings of each stage."""
         matrices, settings = [], []
-        for stage, table in zip(self._stages, rows, strict=True):
+        for stage, table in zip(self._operator.stages, rows, strict=True):
             matrices.append(stage.matrices(table, dtype))
             if stage.channels:
                 matrices[-1][..., stage.channels[0] : _RGB] = 0  # grey is in the first alone
@@ -167,18 +157,15 @@ def _look_up(source: Any, target: Any, runs: Any, table: Any) -> None:
     item_stride, sample_stride = cuda.gridsize(2)
     last = np.uint64(len(table) - 1)
     for sample in range(first_sample, len(runs), sample_stride):
-        for item in range(first_item, runs[sample, _SIZE], item_stride):
-            index = np.uint64(source[runs[sample, _LEVELS_AT] + item])
-            target[runs[sample, _RESULTS_AT] + item] = table[min(index, last)]
+        for item in range(first_item, runs[sample, LENGTH], item_stride):
+            index = np.uint64(source[runs[sample, SOURCE] + item])
+            target[runs[sample, TARGET] + item] = table[min(index, last)]
 
 
 @gpu_step("lookup_table")
 class LookupStep(GpuStep):
     kind = "color_lookup"
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._operator = LookupTable(node)
+    _operator: LookupTable
 
     def launch(self, context: Context, work: DeviceWork, operands: Sequence[Any]) -> Sequence[Any]:
         (batch,) = operands
@@ -189,12 +176,5 @@ class LookupStep(GpuStep):
             raise SampleError(0, str(error)) from None
         table = self._operator.table_for(source.dtype)
         target = work.allocate(source.shapes, table.dtype)
-        runs = np.stack([source.starts(), target.starts(), source.sizes()], axis=1)
-        arguments = _bits(source), _bits(target), runs, table.view(f"u{table.itemsize}")
-        work.launch(_look_up, runs[:, _SIZE].max(), len(runs), *arguments)
+        launch_on_elements(work, _look_up, source, target, as_bits(table))
         return [TensorListGPU.owning(target, batch.layout())]
-
-
-def _bits(samples: DeviceSamples) -> DeviceArray:
-    elements = samples.elements()
-    return elements.part(0, elements.shape, np.dtype(f"u{samples.dtype.itemsize}"))

@@ -241,7 +241,7 @@ class ColorMatrix(FrameOperator):
 
     def prepare_frames(self, image: Batch, *rows: Batch) -> Stage | None:  # type: ignore[override]
         shapes, source = image.shapes(), image.dtype.numpy
-        layout, target, settings, mixed = self._setup(source, shapes.shape[1], image.layout())
+        layout, target, settings, mixed = self.setup(source, shapes.shape[1], image.layout())
         if mixed and (shapes[:, -1] != mixed[0]).any():
             return None
         if mixed and mixed[0] != mixed[1]:
@@ -256,7 +256,7 @@ class ColorMatrix(FrameOperator):
         return Stage(call, shapes, target, layout, scratch)
 
     @settled_by()
-    def _setup(self, element: np.dtype[Any], rank: int, layout: str) -> tuple[Any, ...]:
+    def setup(self, element: np.dtype[Any], rank: int, layout: str) -> tuple[Any, ...]:
         """The result's layout and type, each stage's settings, and the channels in and out."""
         image = TensorType(DataType.of(element), PartialShape.dynamic(rank), layout)
         layout, settings = infer_stages(self.stages, image).layout or "", []

@@ -22,6 +22,7 @@ from feedline._ops.geometry.cuda_pixels import (
 from feedline._ops.geometry.cuda_taps import ABSENT, tap_counts
 from feedline._ops.geometry.sample import NormalizeChannels, Sampler, operand_for
 from feedline._ops.structure.fused import body_of
+from feedline._ops.tensor.axes import require_allowed
 from feedline._storage.device_batch import DeviceSamples, DeviceWork
 from feedline._storage.device_tensors import TensorListGPU
 
@@ -207,7 +208,5 @@ def _stays_inside(plans: np.ndarray, shapes: np.ndarray, resamples: bool) -> boo
 
 
 def _allowed_shapes(context: Context, plans: np.ndarray) -> np.ndarray:
-    sizes = plans[..., plan.SIZE]
-    largest = np.maximum(sizes, 1).prod(axis=1).argmax()
-    context.resources.allowed(plan.shape_of(plans[largest]))
+    require_allowed(context, sizes := plans[..., plan.SIZE])
     return sizes.astype(np.int64)

@@ -252,7 +252,7 @@ def fill_around(call: Call) -> Symbolic:
     for number, label in enumerate(layout):
         axis = window.axes[window.layout.index(label)]
         if label == "C" and call.operator.pad_channels:
-            spans[number] = 0.0, _padded_channels(data.extents[number])
+            spans[number] = 0.0, padded_channels(data.extents[number])
         elif not axis.is_whole:
             before = where(axis.direction > 0, -axis.start, axis.start - axis.edges[1])
             spans[number] = -np.maximum(before, 0), axis.size
@@ -261,7 +261,7 @@ def fill_around(call: Call) -> Symbolic:
     return Symbolic(_surrounded(call, data, spans, fill), shape, layout)
 
 
-def _padded_channels(count: Array) -> Array:
+def padded_channels(count: Array) -> Array:
     if not isinstance(count, Term):
         return padded_channel_count(count)
     powers = 2.0 ** np.arange(24)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from feedline._devices.dialect import cuda, device_kernel, device_routine
-from feedline._ir.graph import Node
 from feedline._ops.context import Context
 from feedline._ops.cuda import GpuStep, gpu_step
 from feedline._ops.pasting.paste import Erase
@@ -49,10 +48,7 @@ def _erase(source: Any, target: Any, spans: Any, boxes: Any, fills: Any, fill_ta
 @gpu_step("erase")
 class EraseStep(GpuStep):
     kind = "erase"
-
-    def __init__(self, node: Node) -> None:
-        super().__init__(node)
-        self._operator = Erase(node)
+    _operator: Erase
 
     def launch(self, context: Context, work: DeviceWork, operands: Sequence[Any]) -> Sequence[Any]:
         source, layout = operands[0].samples, operands[0].layout()

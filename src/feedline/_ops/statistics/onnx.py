@@ -1,10 +1,9 @@
 """Shifting and scaling, by given moments or by measured ones."""
 
-from typing import Any
-
 import numpy as np
 
 from feedline._ir.shape import PartialShape
+from feedline._ops.geometry.onnx import padded_channels
 from feedline._ops.onnx import (
     Array,
     Call,
@@ -34,7 +33,7 @@ def normalize_channels(call: Call) -> Symbolic:
 def _by_channel(call: Call, name: str, layout: str) -> Array:
     data, pads = call.data, call.operator.pad_output
     if name in call.arguments:
-        count = call.size_of(call.arguments[name])
+        count = call.arguments[name].size
         table = cast(call.arguments[name].values, np.float64).reshape([-1, count])
     else:
         table = call.operator.column(name)
@@ -43,13 +42,7 @@ def _by_channel(call: Call, name: str, layout: str) -> Array:
     if isinstance(count, Term) or count > 1:
         sound = (count == 1) | (channels == count)
         if pads:
-            powers = 2 ** np.arange(24)
-            is_power: Any = np.equal(powers, count)
-            if isinstance(is_power, Term):
-                is_power = is_power.astype(np.float32).reduced("ReduceMax") > 0
-            else:
-                is_power = is_power.any()
-            sound = sound | (is_power & (channels <= count) & (2 * channels > count))
+            sound = sound | (count == padded_channels(channels))
             limits = np.array([0]), call.draft.vector([channels]), np.array([1])
             table, count = call.draft.add("Slice", table, *limits), np.minimum(count, channels)
         table = call.draft.required(table, sound, f"{name!r} needs one value for each channel")
@@ -110,7 +103,7 @@ def _reduced_axes(call: Call, moments: list[Symbolic]) -> list[int]:
 
 def _fitted(call: Call, name: str, moment: Symbolic, axes: list[int]) -> Array:
     data, values = call.data, cast(moment.values, np.float32)
-    sound = call.size_of(moment) == 1
+    sound = moment.size == 1
     if moment.rank != data.rank or moment.shape.max_size == 1:
         values = values.reshape([-1, *[1] * data.rank])
     else:

@@ -18,7 +18,8 @@ from feedline._storage.batch import Batch, allocate, shapes_of
 from feedline._storage.device_batch import DeviceSamples, DeviceWork
 from feedline._storage.device_tensors import TensorListGPU
 
-_SOURCE, _TARGET, _SIZE = range(3)
+SOURCE, TARGET, LENGTH = range(3)
+"""The columns of the table that `launch_on_elements` gives a kernel."""
 
 
 @device_kernel
@@ -26,15 +27,22 @@ def _move_samples(source: Any, target: Any, moves: Any) -> None:
     first_item, first_sample = cuda.grid(2)
     item_stride, sample_stride = cuda.gridsize(2)
     for sample in range(first_sample, len(moves), sample_stride):
-        for item in range(first_item, moves[sample, _SIZE], item_stride):
-            target[moves[sample, _TARGET] + item] = source[moves[sample, _SOURCE] + item]
+        for item in range(first_item, moves[sample, LENGTH], item_stride):
+            target[moves[sample, TARGET] + item] = source[moves[sample, SOURCE] + item]
+
+
+def launch_on_elements(
+    work: DeviceWork, kernel: Any, source: DeviceSamples, target: DeviceSamples, *tables: Any
+) -> None:
+    """For a kernel that makes the bits of each element from those of the source's."""
+    runs = np.stack([source.starts(), target.starts(), source.sizes()], axis=1)
+    flat = as_bits(source.elements()), as_bits(target.elements())
+    work.launch(kernel, runs[:, LENGTH].max(), len(runs), *flat, runs, *tables)
 
 
 def move(work: DeviceWork, source: DeviceSamples, target: DeviceSamples) -> None:
     """Copy each sample to the place of the target's sample, in one launch."""
-    moves = np.stack([source.starts(), target.starts(), source.sizes()], axis=1)
-    flat = as_bits(source.elements()), as_bits(target.elements())
-    work.launch(_move_samples, moves[:, _SIZE].max(), len(moves), *flat, moves)
+    launch_on_elements(work, _move_samples, source, target)
 
 
 def gathered(work: DeviceWork, samples: DeviceSamples) -> DeviceSamples:

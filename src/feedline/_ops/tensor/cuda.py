@@ -16,7 +16,6 @@ from feedline._ops.geometry.sample import FillAround, check_fill_count, padded_c
 from feedline._ops.geometry.slice import TakeWindow
 from feedline._ops.schema import Floats, Ints
 from feedline._ops.structure.cuda import move
-from feedline._ops.tensor import cuda_gather
 from feedline._ops.tensor.axes import (
     as_elements,
     check_suspects,
@@ -36,15 +35,6 @@ from feedline._ops.tensor.subscript import (
 )
 from feedline._storage.device_batch import DeviceSamples, DeviceWork
 from feedline._storage.device_tensors import TensorListGPU
-
-_REPEATING = {
-    "edge": cuda_gather.EDGE,
-    "clamp": cuda_gather.EDGE,
-    "wrap": cuda_gather.WRAP,
-    "reflect": cuda_gather.REFLECT,
-    "reflect_1001": cuda_gather.REFLECT,
-    "reflect_101": cuda_gather.REFLECT_101,
-}
 
 
 @gpu_step("element_extract")
@@ -127,8 +117,8 @@ class WindowStep(GpuStep):
         axes = window_on(samples.shapes, origins, sizes)
         has_border = reaches_outside(axes).any(axis=1) & sizes.all(axis=1)
         numbers = operator.fill_values or (0.0,)
-        border = _REPEATING.get(operator.out_of_bounds_policy, cuda_gather.FILL)
-        if border == cuda_gather.FILL:
+        border = plan.BORDERS.get(operator.out_of_bounds_policy, plan.CONSTANT)
+        if border == plan.CONSTANT:
             _require_fill_count(numbers, sizes, layout, has_border)
         else:
             require(~has_border | samples.shapes.all(axis=1), operator.nothing_to_repeat())

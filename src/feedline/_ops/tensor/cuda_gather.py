@@ -20,6 +20,7 @@ from feedline._devices.dialect import (
 from feedline._ops.base import Operator
 from feedline._ops.context import Context
 from feedline._ops.cuda import Routine, cast_routine
+from feedline._ops.geometry.plan import CONSTANT, REFLECT, REPLICATE, WRAP
 from feedline._ops.tensor.axes import require_allowed
 from feedline._ops.tensor.copying import strides_of
 from feedline._storage.batch import Batch
@@ -32,9 +33,6 @@ _FIRST, _FILL_COUNT, _CHANNEL_STRIDE = range(3)
 
 COLUMNS = 4
 SIZE, STRIDE, ORIGIN, EXTENT = range(COLUMNS)
-
-FILL, EDGE, WRAP, REFLECT, REFLECT_101 = range(5)
-"""What lies outside the source."""
 
 _SOURCE, _TARGET, _COUNT = range(3)
 _OUTSIDE = -1
@@ -134,7 +132,7 @@ def place_of(item: Any, axes: Any) -> Any:
 @device_routine
 def _repeated(position: Any, extent: Any, border: Any) -> Any:
     """The position inside the source whose element also stands at this one outside."""
-    if border == EDGE:
+    if border == REPLICATE:
         return min(max(position, 0), extent - 1)
     if border == WRAP:
         return position % extent
@@ -153,7 +151,7 @@ def _locate(item: Any, start: Any, axes: Any, border: Any) -> Any:
             rest, position = divided(rest, axes[axis, SIZE])
         position += axes[axis, ORIGIN]
         if not 0 <= position < axes[axis, EXTENT]:
-            if border == FILL:
+            if border == CONSTANT:
                 return _OUTSIDE
             position = _repeated(position, axes[axis, EXTENT], border)
         place += position * axes[axis, STRIDE]
@@ -198,7 +196,7 @@ def gather(
     layout: str,
     *,
     shifts: np.ndarray | int = 0,
-    border: int = FILL,
+    border: int = CONSTANT,
     fill: Fill | None = None,
     dtype: np.dtype[Any] | None = None,
 ) -> Any:
@@ -214,7 +212,7 @@ def gather(
     else:
         kernel = _gather_converting(source.dtype, target.dtype)
     spans = np.stack([source.starts() + shifts, target.starts(), target.sizes()], axis=1)
-    tables = spans, merged(axes, repeats=border != FILL), np.int64(border)
+    tables = spans, merged(axes, repeats=border != CONSTANT), np.int64(border)
     fills = arrays[2], fill.table(shapes, layout)
     work.launch(kernel, spans[:, _COUNT].max(), len(spans), *arrays[:2], *tables, *fills)
     return TensorListGPU.owning(target, layout)

@@ -20,7 +20,7 @@ from feedline._ops.onnx import (
     where,
 )
 from feedline._ops.tensor.axes import inserted, without
-from feedline._ops.tensor.subscript import FROM_NODE, entries_by_axis
+from feedline._ops.tensor.subscript import FROM_NODE, entries_by_axis, slice_of
 
 _FAR = 2**31 - 1  # past any extent, and still an int32 for engines that have no more
 
@@ -81,12 +81,9 @@ def reshape(call: Call) -> Array:
         ]
     size = product([cast(extent, np.int64) for extent in extents])
     if any(not isinstance(extent, Term) and extent == -1 for extent in extents):
-        sound = call.draft.add(
-            "Mod", *(call.draft.vector([x]) for x in (call.size_of(data), -size))
-        )
-        sound = sound == 0
+        sound = call.draft.add("Mod", *(call.draft.vector([x]) for x in (data.size, -size))) == 0
     else:
-        sound = size == call.size_of(data)
+        sound = size == data.size
     count = call.draft.required(data.values.extent(0), sound, "the shape does not suit the input")
     return data.values.reshape([count, *extents])
 
@@ -125,14 +122,9 @@ def subscript(call: Call) -> Array:
 
 
 def _sliced(call: Call, values: Term, axis: int, entry: str, indices: Iterator[Array]) -> Term:
-    start, stop, step = (
-        _shared(call, next(indices))
-        if x == FROM_NODE
-        else min(max(int(x), -_FAR), _FAR)
-        if x
-        else None
-        for x in entry.split(":")
-    )
+    chosen = slice_of(entry, (_shared(call, each) for each in indices))
+    parts = chosen.start, chosen.stop, chosen.step
+    start, stop, step = (min(max(x, -_FAR), _FAR) if isinstance(x, int) else x for x in parts)
     if isinstance(step, Term):
         raise Untranslatable("the step of a slice comes from another node")
     step = 1 if step is None else step
@@ -174,7 +166,8 @@ def padded_shape(call: Call) -> Array:
 @translates("pad_to")
 def pad_to(call: Call) -> Array:
     data, shapes = call.data, call.inputs[1]
-    fill = call.by_sample(converted(call.number("fill_value"), data.dtype, True), data.rank)
+    fill = converted(call.number("fill_value"), data.dtype, True)
+    fill = fill.reshape([-1, *[1] * data.rank]) if isinstance(fill, Term) else fill
     values, extents = data.values, data.extents
     sizes = [cast(largest(each), np.int64) for each in call.columns(shapes, "'shape'", data.rank)]
     count = call.within_limit(data.values.extent(0), sizes)

@@ -75,7 +75,7 @@ class Subscript(Stackable):
             if axis is None:
                 key.append(None)
             elif ":" in entry:
-                key.append(_slice(entry, numbers))
+                key.append(slice_of(entry, numbers))
             else:
                 key.append(next(numbers) if entry == FROM_NODE else int(entry))
                 _require_inside(key[-1], axis, shape[axis])
@@ -103,7 +103,7 @@ class Subscript(Stackable):
                 shapes[:, place], strides[:, place] = extent, steps[:, axis]
                 continue
             if ":" in entry:
-                start, shapes[:, place], step = _ranges(_slice(entry, numbers), extent)
+                start, shapes[:, place], step = _ranges(slice_of(entry, numbers), extent)
                 strides[:, place] = step * steps[:, axis]
             else:
                 index = next(numbers) if entry == FROM_NODE else int(entry)
@@ -145,7 +145,7 @@ def _labels(entries: Strings, rank: int, layout: str) -> str:
     return "".join(labels) if all(labels) else ""
 
 
-def _slice(entry: str, numbers: Iterator[Any]) -> slice:
+def slice_of(entry: str, numbers: Iterator[Any]) -> slice:
     parts = entry.split(":")
     return slice(*(next(numbers) if x == FROM_NODE else int(x) if x else None for x in parts))
 
@@ -175,7 +175,7 @@ def _sliced(extent: Dimension, entry: str) -> Dimension:
         return extent
     if FROM_NODE in entry:
         return Dimension(0, extent.max_length or -1)
-    chosen = _slice(entry, iter(()))
+    chosen = slice_of(entry, iter(()))
     if extent.is_static:
         return Dimension(len(range(extent.get_length())[chosen]))
     grows = (chosen.start or 0) >= 0 and (chosen.stop or 0) >= 0 and (chosen.step or 1) > 0
