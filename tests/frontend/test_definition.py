@@ -119,6 +119,10 @@ def test_declared_outputs_are_checked_as_early_as_possible():
         late.run()
 
 
+def test_no_type_declares_nothing():
+    assert pipeline_of(image, output_dtype=types.NO_TYPE).output_dtype() == [None]
+
+
 @pytest.mark.parametrize(
     ("mistake", "reason"),
     [

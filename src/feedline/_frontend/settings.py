@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from math import inf
 from typing import Any
 
 from feedline._codecs.jpeg.index import DEFAULT_MEMORY_LIMIT
@@ -44,6 +45,25 @@ _HINTS: dict[str, type] = {
 _MAX_THREADS = 4096
 _MAX_PROCESSES = 1024
 _MAX_QUEUE_DEPTH = 1024
+_RANGES: dict[str, tuple[int, float]] = {
+    **dict.fromkeys(("batch_size", "max_image_pixels"), (1, inf)),
+    **dict.fromkeys(("decoded_cache_limit", "index_memory_limit"), (0, inf)),
+    **dict.fromkeys(("max_bad_samples", "output_ndim"), (0, inf)),
+    **dict.fromkeys(("py_num_workers", "ray_actors"), (0, _MAX_PROCESSES)),
+    "num_threads": (1, _MAX_THREADS),
+    "prefetch_queue_depth": (1, _MAX_QUEUE_DEPTH),
+}
+_CHOICES = {
+    "backend": tuple(BACKENDS),
+    "on_error": ("raise", "replace"),
+    "py_start_method": ("fork", "spawn", "forkserver"),
+}
+# A serialized pipeline's keywords. Those that suit only one machine are left out.
+_STORED = """
+    batch_size num_threads device_id seed exec_pipelined prefetch_queue_depth exec_async
+    output_dtype output_ndim output_layout backend optimize max_image_pixels enable_checkpointing
+    on_error max_bad_samples py_num_workers py_start_method shard_by_rank seed_per_shard
+"""
 _OWN_RAY_OPTIONS = {
     *("get_if_exists", "lifetime", "name"),
     *("max_concurrency", "max_pending_calls", "max_restarts", "max_task_retries"),
@@ -61,9 +81,9 @@ class Settings:
     exec_pipelined: bool = True
     prefetch_queue_depth: int | dict[str, int] = 2
     exec_async: bool = True
-    output_dtype: Any = None
-    output_ndim: Any = None
-    output_layout: Any = None
+    output_dtype: int | list[int | None] | None = None
+    output_ndim: int | list[int | None] | None = None
+    output_layout: str | list[str | None] | None = None
     backend: str = "cpu"
     optimize: bool | None = None
     max_image_pixels: int = DEFAULT_MAX_IMAGE_PIXELS
@@ -89,29 +109,7 @@ class Settings:
         return cls(**{name: value for name, value in settings.items() if value is not None})
 
     def stored(self) -> dict[str, Any]:
-        """A serialized pipeline's keywords. Those that suit only one machine are left out."""
-        return {
-            "batch_size": self.batch_size,
-            "num_threads": self.num_threads,
-            "device_id": self.device_id,
-            "seed": self.seed,
-            "exec_pipelined": self.exec_pipelined,
-            "prefetch_queue_depth": self.prefetch_queue_depth,
-            "exec_async": self.exec_async,
-            "output_dtype": self.output_dtype,
-            "output_ndim": self.output_ndim,
-            "output_layout": self.output_layout,
-            "backend": self.backend,
-            "optimize": self.optimize,
-            "max_image_pixels": self.max_image_pixels,
-            "enable_checkpointing": self.enable_checkpointing,
-            "on_error": self.on_error,
-            "max_bad_samples": self.max_bad_samples,
-            "py_num_workers": self.py_num_workers,
-            "py_start_method": self.py_start_method,
-            "shard_by_rank": self.shard_by_rank,
-            "seed_per_shard": self.seed_per_shard,
-        }
+        return {name: getattr(self, name) for name in _STORED.split()}
 
     @property
     def thread_count(self) -> int:
@@ -151,70 +149,41 @@ class Settings:
         ]
 
 
-NAMES = [
-    *(each.name for each in fields(Settings)),
-    *_HINTS,
-    "py_callback_pickler",
-    "checkpoint",
-]
+# Of a union, the first member is what one value must be.
+_KINDS = {each.name: each.type for each in fields(Settings)} | _HINTS
+NAMES = [*_KINDS, "py_callback_pickler", "checkpoint"]
 
 
 def _checked(name: str, value: Any) -> Any:
     """The value to store, or None for the default."""
-
-    def read(kind: type, given: Any = value, **rules: Any) -> Any:
-        return Argument(None, "", name=name, kind=kind, **rules).convert(given)
-
-    def count(least: int, most: int, given: Any = value) -> int:
-        if (number := read(int, given, minimum=least)) > most:
-            raise ValueError(f"{name!r} must be at most {most}")
-        return number
-
     if name not in NAMES:
         raise ValueError(f"there is no argument {name!r}.{suggest(name, NAMES)}")
-    if name in _HINTS:
-        read(_HINTS[name])
-    if name in ("batch_size", "num_threads") and read(int) == -1:
+    if name not in _KINDS:
         return None
-    if name == "num_threads":
-        return count(1, _MAX_THREADS)
-    if name in ("device_id", "seed"):
-        return read(int) if read(int) >= 0 else None
-    if name == "prefetch_queue_depth":
-        if isinstance(value, dict):
-            return {x: count(1, _MAX_QUEUE_DEPTH, value.get(x)) for x in ("cpu_size", "gpu_size")}
-        return count(1, _MAX_QUEUE_DEPTH)
-    if name in ("batch_size", "max_image_pixels"):
-        return read(int, minimum=1)
-    if name in ("exec_pipelined", "exec_async", "optimize", "enable_checkpointing"):
-        return read(bool)
-    if name in ("shard_by_rank", "seed_per_shard"):
-        return read(bool)
     if name == "ray_options":
         return _checked_ray_options(value)
-    if name == "on_error":
-        return read(str, choices=("raise", "replace"))
-    if name in ("index_memory_limit", "decoded_cache_limit", "max_bad_samples"):
-        return read(int, minimum=0)
-    if name in ("py_num_workers", "ray_actors"):
-        return count(0, _MAX_PROCESSES)
-    if name == "py_start_method":
-        return read(str, choices=("fork", "spawn", "forkserver"))
-    if name == "index_dir":
-        return read(str)
-    if name == "backend":
-        return read(str, choices=tuple(BACKENDS))
-    if name.startswith("output_"):
+    if name == "prefetch_queue_depth" and isinstance(value, dict):
+        return {stage: _one(name, value.get(stage)) for stage in ("cpu_size", "gpu_size")}
+    if name.startswith("output_") and isinstance(value, list | tuple):
+        return [None if each is None else _one(name, each) for each in value]
+    checked = _one(name, value)
+    return None if name in _HINTS else checked
 
-        def one(each: Any) -> Any:
-            if each is None or name == "output_layout":
-                return each and read(str, each)
-            return (
-                read(DataType, each).value if name == "output_dtype" else read(int, each, minimum=0)
-            )
 
-        return list(map(one, value)) if isinstance(value, list | tuple) else one(value)
-    return None
+def _one(name: str, value: Any) -> Any:
+    kind = DataType if name == "output_dtype" else _KINDS[name]
+    value = Argument(None, "", _CHOICES.get(name, ())).typed(name, kind).convert(value)
+    if name in ("batch_size", "num_threads") and value == -1:
+        return None
+    if name in ("device_id", "seed") and value < 0:
+        return None
+    if name in _RANGES:
+        least, most = _RANGES[name]
+        if value < least:
+            raise ValueError(f"{name!r} must be at least {least}, not {value}")
+        if value > most:
+            raise ValueError(f"{name!r} must be at most {most}")
+    return value.value if isinstance(value, DataType) else value
 
 
 def _checked_ray_options(options: Any) -> dict[str, Any]:
