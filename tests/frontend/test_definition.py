@@ -119,6 +119,15 @@ def test_declared_outputs_are_checked_as_early_as_possible():
         late.run()
 
 
+def test_an_object_cites_the_line_that_made_it_only_if_that_is_another():
+    flip = ops.Flip(verticle=1)
+    with pytest.raises(ArgumentError, match="was made here"):
+        flip(image())
+    with pytest.raises(ArgumentError) as caught:
+        ops.Flip(verticle=1)(image())
+    assert "was made here" not in str(caught.value)
+
+
 def test_no_type_declares_nothing():
     assert pipeline_of(image, output_dtype=types.NO_TYPE).output_dtype() == [None]
 

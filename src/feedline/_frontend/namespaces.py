@@ -2,8 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -122,17 +121,15 @@ class OperatorObject:
         return self._arguments.get("preserve", False)
 
     def __call__(self, *inputs: Any, **arguments: Any) -> Any:
-        with self._citing_both_lines():
-            return call(self._op, inputs, self._with(arguments))
-
-    @contextmanager
-    def _citing_both_lines(self) -> Iterator[None]:
         try:
-            yield
+            return self._apply(*inputs, **self._with(arguments))
         except ArgumentError as error:
             if Origin.here(self._op) == self._origin:
                 raise
             raise ArgumentError(f"{error}\n{self._origin.cite('was made here')}") from None
+
+    def _apply(self, /, *inputs: Any, **arguments: Any) -> Any:
+        return call(self._op, inputs, arguments)
 
     def _with(self, arguments: dict[str, Any]) -> dict[str, Any]:
         later = {name: value for name, value in arguments.items() if value is not None}
@@ -151,9 +148,8 @@ class ExternalSource(OperatorObject):
     ) -> None:
         super().__init__(source=source, num_outputs=num_outputs, **arguments)
 
-    def __call__(self, **arguments: Any) -> Any:  # type: ignore[override]
-        with self._citing_both_lines():
-            return external_source(**self._with(arguments))
+    def _apply(self, /, **arguments: Any) -> Any:  # type: ignore[override]
+        return external_source(**arguments)
 
 
 class Compose:
@@ -216,7 +212,7 @@ def object_form(
     positional = ["device", *after_device.split()]
 
     class FunctionObject(OperatorObject):
-        _op = "python_function"
+        _op, _apply = "python_function", staticmethod(function)
         current_stream = Refused("PythonFunction.current_stream")
 
         def __init__(
@@ -224,9 +220,6 @@ def object_form(
         ) -> None:
             named = dict(zip(positional[: len(more)], more, strict=True))
             super().__init__(function=function, num_outputs=num_outputs, **named, **arguments)
-
-        def __call__(self, *inputs: Any, **arguments: Any) -> Any:
-            return function(*inputs, **self._with(arguments))
 
     return type(name, (FunctionObject,), {"__doc__": function.__doc__})
 

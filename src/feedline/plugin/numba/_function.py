@@ -34,13 +34,9 @@ numba_function.__doc__ = documentation("numba_function")
 
 class NumbaFunction(OperatorObject):
     __doc__ = numba_function.__doc__
-    _op = "numba_function"
+    _op, _apply = "numba_function", staticmethod(numba_function)
 
     def __init__(self, *positional: Any, **arguments: Any) -> None:
         super().__init__(
             **dict(zip(_POSITIONAL[: len(positional)], positional, strict=True)), **arguments
         )
-
-    def __call__(self, *inputs: Any, **arguments: Any) -> Any:
-        with self._citing_both_lines():
-            return numba_function(*inputs, **self._with(arguments))
