@@ -4,9 +4,9 @@ settings for memory.
 
 import gc as _gc
 
+from feedline import ops as _ops
 from feedline import tfrecord, types
 from feedline._dali_alias import missing_names_of as _missing_names_of
-from feedline._frontend.inventory import operators_on as _operators_on
 from feedline._storage.pool import BufferPool as _BufferPool
 from feedline.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
@@ -45,15 +45,15 @@ def ReleaseUnusedMemory() -> None:
 
 
 def RegisteredCPUOps() -> list[str]:
-    return sorted(_operators_on("cpu"))
+    return sorted(_ops.cpu_ops())
 
 
 def RegisteredGPUOps() -> list[str]:
-    return sorted(_operators_on("gpu"))
+    return sorted(_ops.gpu_ops())
 
 
 def RegisteredMixedOps() -> list[str]:
-    return sorted(_operators_on("mixed"))
+    return sorted(_ops.mixed_ops())
 
 
 def GetHostBufferGrowthFactor() -> float:

@@ -7,7 +7,7 @@ from typing import Any
 
 from feedline._data.external import is_iterable, takes_an_argument
 from feedline._frontend.constants import ScalarConstant
-from feedline._frontend.definition import current, new_stream, scopes
+from feedline._frontend.definition import current, new_stream
 from feedline._ir.errors import ArgumentError, Origin, refusal
 from feedline._ir.graph import Node
 from feedline._ir.tensor_type import DataType
@@ -133,9 +133,9 @@ def call(op: str, inputs: Sequence[Any], given: Mapping[str, Any]) -> Any:
             values[0] = checked(rounding).outputs[0]
         results.append(list(map(DataNode, values)))
         if preserve:
-            if not scopes.pipelines:
+            if not current.pipelines:
                 raise ArgumentError(origin.cite("'preserve' needs a current pipeline"))
-            scopes.pipelines[-1].add_sink(results[-1][0])
+            current.pipelines[-1].add_sink(results[-1][0])
     outputs = [list(each) if len(each) > 1 else each[0] for each in zip(*results, strict=True)]
     if names := names or operator_of(node).output_names():
         return dict(zip(names, outputs, strict=True))

@@ -37,9 +37,11 @@ _streams = itertools.count()
 
 
 class _Current(threading.local):
-    branch: Branch = None
-    iteration: Any = None
-    """Of the pipeline with `debug=True` whose function is running."""
+    def __init__(self) -> None:
+        self.pipelines: list[Any] = []
+        self.branch: Branch = None
+        self.iteration: Any = None
+        """Of the pipeline with `debug=True` whose function is running."""
 
 
 current = _Current()
@@ -161,14 +163,6 @@ def watch(node_class: type) -> None:
 def stop_watching() -> None:
     while _hooks:
         _hooks.pop().remove()
-
-
-class _Scopes(threading.local):
-    def __init__(self) -> None:
-        self.pipelines: list[Any] = []
-
-
-scopes = _Scopes()
 
 
 def new_stream() -> int:

@@ -13,7 +13,7 @@ import numpy as np
 from feedline._dali_alias import no_such_name
 from feedline._dali_alias.refused import Refused
 from feedline._frontend.calls import OLD_DEFAULTS, OPERATORS, call, documentation, external_source
-from feedline._frontend.definition import scopes
+from feedline._frontend.definition import current
 from feedline._ir.errors import ArgumentError, Origin, refusal
 from feedline._ops.registry import public_names
 from feedline._storage.batch import from_capsule
@@ -176,7 +176,7 @@ def python_function(*inputs: Any, **arguments: Any) -> Any:
     count = arguments.get("num_outputs", 1)
     if isinstance(layout := arguments.get("output_layouts"), str) and isinstance(count, int):
         arguments["output_layouts"] = [layout] * count
-    outputs = call("python_function", inputs, {**arguments, "preserve": bool(scopes.pipelines)})
+    outputs = call("python_function", inputs, {**arguments, "preserve": bool(current.pipelines)})
     return None if count == 0 else outputs
 
 

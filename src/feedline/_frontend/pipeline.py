@@ -155,17 +155,17 @@ class Pipeline:
     @staticmethod
     def current() -> "Pipeline | None":
         """The pipeline that is being defined on this thread."""
-        return definition.scopes.pipelines[-1] if definition.scopes.pipelines else None
+        return definition.current.pipelines[-1] if definition.current.pipelines else None
 
     @staticmethod
     def push_current(pipeline: "Pipeline") -> "Pipeline | None":
         previous = Pipeline.current()
-        definition.scopes.pipelines.append(pipeline)
+        definition.current.pipelines.append(pipeline)
         return previous
 
     @staticmethod
     def pop_current() -> None:
-        definition.scopes.pipelines.pop()
+        definition.current.pipelines.pop()
         definition.stop_watching()
 
     def define_graph(self) -> Any:

@@ -1,21 +1,50 @@
 """Operators as classes: `ops.Resize(size=[224, 224])(images)`."""
 
-from feedline._frontend import namespaces as _functions
+from feedline._frontend import calls as _calls
 from feedline._frontend import namespaces as _namespaces
-from feedline._frontend.inventory import cpu_ops as cpu_ops
-from feedline._frontend.inventory import gpu_ops as gpu_ops
-from feedline._frontend.inventory import mixed_ops as mixed_ops
-from feedline._frontend.inventory import register_cpu_op as register_cpu_op
-from feedline._frontend.inventory import register_gpu_op as register_gpu_op
 from feedline._frontend.namespaces import Compose as Compose
 from feedline._frontend.namespaces import ExternalSource as ExternalSource
+from feedline._ops import registry as _registry
 
-PythonFunction = _functions.object_form("PythonFunction", _functions.python_function)
-DLTensorPythonFunction = _functions.object_form(
+PythonFunction = _namespaces.object_form("PythonFunction", _namespaces.python_function)
+DLTensorPythonFunction = _namespaces.object_form(
     "DLTensorPythonFunction",
-    _functions.dl_tensor_python_function,
+    _namespaces.dl_tensor_python_function,
     "synchronize_stream batch_processing",
 )
+
+_added: dict[str, set[str]] = {"cpu": set(), "gpu": set(), "mixed": set()}
+
+
+def _operators_on(device: str) -> set[str]:
+    paths = {op: op for op in _registry.public_names()} | _calls.OPERATORS
+    here = (path for path, op in paths.items() if device in _registry.operator_class(op).devices)
+    return {*map(_namespaces.schema_name, here), *_added[device]}
+
+
+def cpu_ops() -> set[str]:
+    """The operators that take `device="cpu"`, under names such as "readers__File"."""
+    return _operators_on("cpu")
+
+
+def gpu_ops() -> set[str]:
+    """Those that take `device="gpu"`."""
+    return _operators_on("gpu")
+
+
+def mixed_ops() -> set[str]:
+    """Those that take `device="mixed"`."""
+    return _operators_on("mixed")
+
+
+def register_cpu_op(name: str) -> None:
+    """Have `cpu_ops` list this name too. `feedline.custom` makes operators."""
+    _added["cpu"].add(name)
+
+
+def register_gpu_op(name: str) -> None:
+    """Have `gpu_ops` list this name too."""
+    _added["gpu"].add(name)
 
 
 def Reload() -> None:

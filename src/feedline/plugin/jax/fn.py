@@ -8,7 +8,7 @@ import jax
 from jax.sharding import Sharding
 
 from feedline._frontend.calls import call
-from feedline._frontend.definition import scopes
+from feedline._frontend.definition import current
 from feedline._ir.errors import refusal
 from feedline.plugin.jax._placement import require_fit
 
@@ -45,7 +45,7 @@ def jax_function(
                 "num_outputs": num_outputs,
                 "output_layouts": output_layouts,
                 "device": device,
-                "preserve": preserve and bool(scopes.pipelines),
+                "preserve": preserve and bool(current.pipelines),
             }
             outputs = call("array_function", inputs, arguments)
             return outputs if num_outputs else None
