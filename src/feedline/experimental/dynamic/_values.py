@@ -9,13 +9,13 @@ import numpy as np
 
 from feedline._frontend import eager
 from feedline._frontend.calls import call
-from feedline._frontend.constants import NewAxis, constant_array, truncated
+from feedline._frontend.constants import NewAxis, constant_array, truncated, written_index
 from feedline._ir.tensor_type import DataType
 from feedline._ops.context import Tick
 from feedline._storage import tensors as stored
 from feedline._storage.batch import checked_layout, host_array
 from feedline._storage.tensors import TensorList
-from feedline.data_node import DataNode
+from feedline.data_node import DataNode, _applied
 from feedline.experimental.dynamic._types import Device, DType, place_on, type_id
 
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
@@ -310,41 +310,28 @@ def _arithmetic(name: str) -> Any:
     return method
 
 
-for (
-    _name
-) in f"{_BINARY} r{_BINARY.replace(' ', ' r')} eq ne lt le gt ge neg pos abs invert".split():
+_REFLECTED = " ".join(f"r{name}" for name in _BINARY.split())
+for _name in f"{_BINARY} {_REFLECTED} eq ne lt le gt ge neg pos abs invert".split():
     setattr(_Operand, f"__{_name}__", _arithmetic(f"__{_name}__"))
 
 
 def _subscript(value: Tensor | Batch, index: Any) -> Any:
-    """Each entry of the index is passed as a start, a stop and a step, with its form beside it."""
     items = index if isinstance(index, tuple) else (index,)
-    forms, parts = [], []
     for axis, item in enumerate(items):
-        if isinstance(item, slice):
-            forms.append(":")
-            parts += [item.start, item.stop, item.step]
-        elif item is ... or isinstance(item, NewAxis):
-            forms.append("..." if item is ... else f"+{item.name or ''}")
-            parts += [None] * 3
-        else:
-            is_placed = isinstance(value, Tensor) and set(forms) <= {":", "at"}
-            if is_placed and isinstance(item, int):
-                extent = value.shape[axis]
-                if not -extent <= item < extent:
-                    raise IndexError(f"index {item} is outside axis {axis} of extent {extent}")
-            forms.append("at")
-            parts += [item, None, None]
-    # As tensors, other numbers need no other program.
-    inputs = [value, *map(as_input, parts)]
-    return apply("indexing", inputs, {"forms": forms}, define=_node_subscript)
+        if isinstance(value, Batch) or item is ... or isinstance(item, NewAxis):
+            break
+        if isinstance(item, int) and not -(extent := value.shape[axis]) <= item < extent:
+            raise IndexError(f"index {item} is outside axis {axis} of extent {extent}")
+    entries, numbers = written_index(tuple(map(_with_tensors, items)), _Operand)
+    return apply("indexing", [value, *numbers], {"entries": entries}, define=_node_subscript)
 
 
-def _node_subscript(_: str, inputs: Sequence[Any], arguments: Mapping[str, Any]) -> Any:
-    def entry(form: str, parts: Sequence[Any]) -> Any:
-        if form.startswith("+"):
-            return NewAxis(form[1:] or None)
-        return {":": slice(*parts), "...": ..., "at": parts[0]}[form]
+def _with_tensors(item: Any) -> Any:
+    """As tensors, other numbers need no other program."""
+    if isinstance(item, slice):
+        return slice(*map(as_input, (item.start, item.stop, item.step)))
+    return item if item is ... or isinstance(item, NewAxis) else as_input(item)
 
-    forms = enumerate(arguments["forms"])
-    return inputs[0][tuple(entry(form, inputs[3 * i + 1 : 3 * i + 4]) for i, form in forms)]
+
+def _node_subscript(title: str, inputs: Sequence[Any], arguments: Mapping[str, Any]) -> DataNode:
+    return _applied("subscript", title, inputs, **arguments)
