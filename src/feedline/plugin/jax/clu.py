@@ -1,7 +1,6 @@
 """An iterator that can show its next batch, as the training loops of Google's CLU expect."""
 
 import importlib.util
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -42,33 +41,12 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
     `auto_reset` does the `StopIteration` of a peek start the next epoch, as that of `next` does.
     """
 
-    def __init__(
-        self,
-        pipelines: Pipeline | Sequence[Pipeline],
-        output_map: Sequence[str] | None = None,
-        size: float = -1,
-        reader_name: str | None = None,
-        auto_reset: str | bool | None = False,
-        last_batch_padded: bool = False,
-        last_batch_policy: LastBatchPolicy = LastBatchPolicy.FILL,
-        prepare_first_batch: bool = True,
-        sharding: Sharding | None = None,
-        pmap_compatible: bool | None = None,
-        *,
-        _devices: Sequence[Any] | None = None,
-    ) -> None:
-        self.__lock = threading.RLock()  # `peek_async` runs on another thread
-        self.__spec: dict[str, ArraySpec] | None = None
-        self.__peeked: tuple[Sequence[Any], dict[str, Any]] | None = None
-        epochs = size, reader_name, auto_reset, last_batch_padded, last_batch_policy
-        placement = sharding, pmap_compatible
-        super().__init__(
-            pipelines, output_map, *epochs, prepare_first_batch, *placement, _devices=_devices
-        )
+    __spec: dict[str, ArraySpec] | None = None
+    __peeked: tuple[Sequence[Any], dict[str, Any]] | None = None
 
     def peek(self) -> dict[str, Any]:
         """What `next` will give. At the end of an epoch it raises `StopIteration`."""
-        with self.__lock:
+        with self._peek_lock:
             cursors = list(map(Pipeline._cursor, self._pipes))
             for cursor, pipeline in zip(cursors, self._pipes, strict=True):
                 cursor.settle()
@@ -105,23 +83,23 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
         return self._array(masks, None, is_flat=True)
 
     def __iter__(self) -> Any:
-        with self.__lock:
+        with self._peek_lock:
             return super().__iter__()
 
     def __next__(self) -> dict[str, Any]:
-        with self.__lock:
+        with self._peek_lock:
             return super().__next__()
 
     def reset(self) -> None:
-        with self.__lock:
+        with self._peek_lock:
             super().reset()
 
     def set_epoch(self, epoch: int) -> None:
-        with self.__lock:
+        with self._peek_lock:
             super().set_epoch(epoch)
 
     def checkpoints(self) -> list[bytes]:
-        with self.__lock:
+        with self._peek_lock:
             return super().checkpoints()
 
     def _arrays(self, step: Sequence[Sequence[Any]]) -> dict[str, Any]:

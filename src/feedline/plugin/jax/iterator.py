@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -53,6 +54,7 @@ class DALIGenericIterator(_BaseIterator):
         *,
         _devices: Sequence[Any] | None = None,
     ) -> None:
+        self._peek_lock = threading.RLock()  # `clu` peeks from another thread
         pipelines = self._listed(pipelines)
         self._name_outputs(pipelines, output_map)
         if last_batch_policy is LastBatchPolicy.PARTIAL:
