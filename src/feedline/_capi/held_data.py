@@ -1,6 +1,7 @@
 """What tensors and tensor lists have in common, with the functions that differ only in name."""
 
 import ctypes
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
@@ -14,10 +15,9 @@ from feedline._devices.interface import DEFAULT_STREAM, Device, DeviceArray, Eve
 from feedline._frontend.settings import CPU_ONLY_DEVICE_ID
 from feedline._ir.errors import PipelineError
 from feedline._ir.tensor_type import DataType
-from feedline._storage.batch import BYTE, checked_shape, layout_after_resize
-from feedline._storage.device_batch import DeviceWork
+from feedline._storage.batch import BYTE, Packed, checked_layout, checked_shape, layout_after_resize
+from feedline._storage.device_batch import DeviceSamples, DeviceWork, end_to_end
 from feedline._storage.gpu import required_device, users_gpu
-from feedline._storage.tensors import Tensor, TensorList
 
 STORAGES = ("cpu", "gpu")
 
@@ -106,37 +106,63 @@ class Placement(NamedTuple):
                 target += size
 
 
-def start_of(array: Any) -> int:
-    return array.address if isinstance(array, DeviceArray) else array.ctypes.data
+class Form(NamedTuple):
+    shapes: np.ndarray
+    """A row for each sample."""
+    dtype: DataType
+    layout: str
 
 
 class HeldData(Held):
-    """Besides the data, it keeps all that C has pointers to."""
+    """Samples, and all that C has pointers to. A tensor is one sample.
 
-    def __init__(self, placement: Placement) -> None:
+    They are `Packed` end to end in the buffer, or are a list of attached arrays.
+    """
+
+    is_tensor = False
+
+    def __init__(self, placement: Placement, contents: tuple[Any, Form] | None = None) -> None:
         super().__init__()
         self.placement = placement
         self.references = 1
         self.stream: int | None = None
         self.event: Event | None = None
-        self.buffer: Any = placement.empty(0)
-        """The bytes that a resize may use."""
+        self.sources: Sequence[str] | None = None
         self._loans: Sequence[Loan] = ()
+        if contents:
+            self.pack(*contents)
+        else:
+            shapes = np.zeros((1, 1) if self.is_tensor else (0, 0), np.int64)
+            self._adopt(placement.empty(0), [], [0], Form(shapes, DataType.NO_TYPE, ""), None)
 
-    def adopt(
-        self,
-        data: Tensor | TensorList,
-        dtype: DataType,
-        shapes: np.ndarray,
-        addresses: list[int],
-        loans: Sequence[Loan] | None = None,
+    def pack(self, buffer: Any, form: Form, loans: Sequence[Loan] | None = None) -> None:
+        """Lie at the start of these bytes. Unless loans are given, those that it has stay."""
+        offsets, _ = end_to_end(form.shapes, dtype := form.dtype.numpy)
+        on_gpu = self.placement.on_gpu
+        samples = (DeviceSamples if on_gpu else Packed)(buffer, offsets, form.shapes, dtype)
+        start = buffer.address if on_gpu else buffer.ctypes.data
+        self._adopt(buffer, samples, (offsets + start).tolist(), form, loans)
+
+    def scatter(self, addresses: list[int], form: Form, loans: Sequence[Loan]) -> None:
+        """There is one loan for all samples, or one for each. A resize lets go of them."""
+        samples = [
+            self.placement.array_at(address, tuple(shape), form.dtype.numpy, loan)
+            for address, shape, loan in zip(addresses, form.shapes.tolist(), itertools.cycle(loans))
+        ]
+        self._adopt(self.placement.empty(0), samples, addresses, form, loans)
+
+    def _adopt(
+        self, buffer: Any, samples: Any, starts: list[int], form: Form, loans: Sequence[Loan] | None
     ) -> None:
-        """Take new contents. Unless loans are given, those that it has stay."""
         # Deleters must find the new state complete, so the old one is dropped last.
         old = vars(self).copy()
-        self.data, self.dtype, self.addresses = data, dtype, addresses
-        self.shapes = np.ascontiguousarray(shapes, np.int64)
+        self.buffer = buffer
+        """The bytes that a resize may use."""
+        self.samples, self.addresses = samples, starts
+        self.dtype, self.layout = form.dtype, form.layout
+        self.shapes = np.ascontiguousarray(form.shapes, np.int64)
         self.shapes_pointer = c.ffi.from_buffer("int64_t[]", self.shapes)
+        self.sources = self.sources if self.is_tensor else None
         self._layouts: dict[str, Any] = {}
         self.source_texts: dict[int, Any] = {}
         if loans is not None:
@@ -145,15 +171,13 @@ class HeldData(Held):
                 loan.is_accepted = True
         del old
 
-    def checked(
-        self, shapes: np.ndarray, dtype: int, layout: str | None
-    ) -> tuple[int, tuple[np.ndarray, DataType, str]]:
-        """Of new contents: the size in bytes, and the shapes, type and layout."""
+    def checked(self, shapes: np.ndarray, dtype: int, layout: str | None) -> tuple[int, Form]:
+        """The size in bytes of new contents, and their form."""
         element = exports.element_type(dtype)
         count = sum(math.prod(checked_shape(each, element.numpy)) for each in shapes.tolist())
         checked_shape([count], element.numpy)
-        labels = layout_after_resize(self.data.layout(), layout, shapes.shape[1])
-        return count * element.numpy.itemsize, (shapes, element, labels)
+        labels = layout_after_resize(self.layout, layout, shapes.shape[1])
+        return count * element.numpy.itemsize, Form(shapes, element, labels)
 
     def borrow(self, data: Any, byte_count: int, deleter: Any) -> Loan:
         if byte_count:
@@ -173,21 +197,9 @@ class HeldData(Held):
         return (self.shapes.prod(axis=1) * item_size).tolist()
 
     def layout_pointer(self) -> Any:
-        layout = self.data.layout()
-        if layout not in self._layouts:
-            self._layouts[layout] = exports.new_labels(layout)
-        return self._layouts[layout]
-
-    def source_pointer(self, index: int, source: str) -> Any:
-        if index not in self.source_texts:
-            self.source_texts[index] = exports.new_text(source) if source else c.ffi.NULL
-        return self.source_texts[index]
-
-    def describe(self, index: int, out: Any) -> None:
-        out.ndim = rank = self.shapes.shape[1]
-        out.shape = self.shapes_pointer + index * rank
-        out.dtype, out.layout = self.dtype.value, self.layout_pointer()
-        out.data = c.ffi.cast("void *", self.addresses[index])
+        if self.layout not in self._layouts:
+            self._layouts[self.layout] = exports.new_labels(self.layout)
+        return self._layouts[self.layout]
 
     def await_caller(self) -> None:
         """Wait for the caller's work on the data, as far as a stream or an event tells of it."""
@@ -242,7 +254,7 @@ def _layout(held: HeldData, out: Any) -> None:
 
 
 def _set_layout(held: HeldData, layout: Any) -> None:
-    held.data.set_layout(exports.labels(layout))
+    held.layout = checked_layout(exports.labels(layout), held.shapes.shape[1])
 
 
 def _set_stream(held: HeldData, stream: Any, synchronizes: int) -> None:

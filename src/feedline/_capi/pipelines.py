@@ -19,7 +19,7 @@ from feedline._capi.exports import (
     required,
 )
 from feedline._capi.graph_definition import GraphDefinition, Port
-from feedline._capi.held_data import STORAGES, Placement, await_stream
+from feedline._capi.held_data import STORAGES, Form, Placement, await_stream
 from feedline._capi.tensors import HeldList
 from feedline._data.external import FedSource, VideoSource
 from feedline._devices.interface import DeviceArray
@@ -300,14 +300,14 @@ def feed(held: HeldPipeline, name: Any, handle: Any, data_id: Any, flags: int, s
     if copying == _COPY_MASK:
         raise ValueError("DALI_FEED_INPUT_FORCE_COPY can't go with DALI_FEED_INPUT_NO_COPY")
     with data.lock:
-        if not len(data.data):
+        if not len(data.shapes):
             raise ValueError("a batch needs at least one sample")
         data.await_caller()
         await_stream(data.placement.device, exports.stream(stream))
-        samples, layout = data.data.samples, data.data.layout()
+        samples, kind = data.samples, TensorListGPU if data.placement.on_gpu else TensorList
         if data.placement.on_gpu and isinstance(samples, list):
             samples = TensorListGPU(samples).samples  # the GPU's steps need one buffer
-        batch = data.data.like(samples, layout, data.data.sources)
+        batch = kind.owning(samples, data.layout, data.sources)
         running.feed(input_name, batch, exports.text(data_id), copying == _FORCE_COPY)
     held.changed.notify_all()
 
@@ -362,14 +362,14 @@ def get(held: HeldOutputs, out: Any, index: int) -> None:
         problem = f"output {index} is {batch.dtype.label}, which no tensor of the C API holds"
         raise Refusal(Result.INVALID_TYPE, problem)
     buffer, shapes = _in_one_piece(batch)
-    contents = buffer, shapes, batch.dtype, batch.layout()
+    contents = buffer, Form(shapes, batch.dtype, batch.layout())
     if isinstance(buffer, DeviceArray):
         result = HeldList(Placement(True, buffer.device), contents)
         result.stream = held.stream
         lend(buffer, held.stream)
     else:
         result = HeldList(Placement(), contents)
-    result.data.sources = batch.sources
+    result.sources = batch.sources
     out[0] = exports.issue(result)
 
 
