@@ -125,10 +125,6 @@ def buffer_for(byte_count: int, current: np.ndarray | None, borrowed: bool) -> n
     return np.empty(byte_count, BYTE)
 
 
-def copy_to_address(array: np.ndarray, pointer: Any) -> None:
-    ctypes.memmove(pointer, array.ctypes.data, array.nbytes)
-
-
 class Packed(Sequence[np.ndarray]):
     """Samples of different shapes in one byte buffer. No array exists until one is asked for."""
 

@@ -5,7 +5,7 @@ Each call waits for its work. So what a tensor holds is complete, and any stream
 
 import ctypes
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -86,9 +86,7 @@ def _dlpack_device(data: Any) -> tuple[int, int | None]:
 
 class _OnGpu:
     __slots__ = ()
-
-    def _stored(self) -> Any:
-        raise NotImplementedError
+    _stored: Callable[..., Any]
 
     def data_ptr(self) -> int:
         lend(array := self._stored())
@@ -122,9 +120,6 @@ class TensorGPU(_OnGpu, Tensor):
 
     def __init__(self, data: Any, layout: str | None = None, device_id: int | None = None) -> None:
         self._adopt(_array_of(data, None if device_id == -1 else device_id), layout)
-
-    def _stored(self) -> Any:
-        return self._array
 
     def _reshaped(self, shape: tuple[int, ...], dtype: np.dtype[Any], byte_count: int) -> None:
         self._buffer = buffer_for(byte_count, self._buffer, self._borrowed)
@@ -204,11 +199,6 @@ class TensorListGPU(_OnGpu, TensorList):
         """A copy of DLPack arrays. It is contiguous and complete, whatever the two hints say."""
         return cls(list(list_of_objects), layout)
 
-    def _retyped(self, dtype: np.dtype[Any]) -> None:
-        self.samples = DeviceSamples(
-            self.samples.buffer, self.samples.offsets, self.shapes(), dtype
-        )
-
     def _no_samples(self) -> DeviceSamples:
         return DeviceSamples.of(users_gpu(self.samples.buffer.device).empty((0,), BYTE))
 
@@ -234,16 +224,12 @@ class TensorListGPU(_OnGpu, TensorList):
     def device_id(self) -> int:
         return self.samples.buffer.device.index
 
-    def __getitem__(self, index: int) -> Any:
-        return self._tensor(index)
-
     def _tensor(self, index: int) -> TensorGPU:
         tensor = TensorGPU(self.samples[operator.index(index)], self._layout)
         tensor._source = self.source_of(index)
         return tensor
 
-    def at(self, index: int) -> Any:
-        return self[index]
+    at = __getitem__ = _tensor
 
     def as_array(self) -> NoReturn:
         self.__array__()

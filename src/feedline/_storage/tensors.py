@@ -1,5 +1,6 @@
 """Tensors and batches as users have them."""
 
+import ctypes
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -106,7 +107,7 @@ class Tensor:
 
     def copy_to_external(self, ptr: Any) -> None:
         """Copy the bytes to an address, given as an integer or a `ctypes` pointer."""
-        arrays.copy_to_address(self._stored(), ptr)
+        ctypes.memmove(ptr, self.data_ptr(), self._stored().nbytes)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._stored(), dtype, copy=copy)
@@ -257,12 +258,9 @@ class TensorList(Batch):
 
     def reinterpret(self, new_type: DataType) -> None:
         """Read the same bytes as another element type of the same size."""
-        self._retyped(same_size(self.dtype, new_type))
-
-    def _retyped(self, dtype: np.dtype[Any]) -> None:
-        samples = self.samples
+        samples, dtype = self.samples, same_size(self.dtype, new_type)
         if isinstance(samples, Packed):
-            self.samples = Packed(samples.buffer, samples.offsets, samples.shapes, dtype)
+            self.samples = type(samples)(samples.buffer, samples.offsets, samples.shapes, dtype)
         elif isinstance(samples, np.ndarray):
             self.samples = samples.view(dtype)
         else:
