@@ -9,9 +9,6 @@ from PIL.GifImagePlugin import GifImageFile
 
 from feedline._codecs.images import image_file
 from feedline._codecs.images.image_file import ColorMode, ImageFile, ImageHeader, Raster
-from feedline._native.deferred import deferred
-
-cv2 = deferred("cv2")
 
 _FILE_HEADER_SIZE = 14
 _OS2_HEADER_SIZE = 12
@@ -81,7 +78,7 @@ class BmpFile(ImageFile):
     def decode(self, color: ColorMode) -> Raster:
         if self._bits == 16:  # OpenCV leaves white at 248
             return image_file.decode_with_pillow(self.format, self.content, BmpImageFile)
-        flags = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR, 4: cv2.IMREAD_UNCHANGED}
+        flags = {1: image_file.GRAYSCALE, 3: image_file.BGR, 4: image_file.UNCHANGED}
         return image_file.decode_with_opencv(self.format, self.content, flags[self.header.channels])
 
     def decode_indices(self) -> np.ndarray:
@@ -94,7 +91,7 @@ class BmpFile(ImageFile):
         if len(head) >= _COLORS_OFFSET + 4:
             struct.pack_into("<I", head, _COLORS_OFFSET, 1 << self._bits)
         content = b"".join([head, ramp, self.content[self._pixels_start :]])
-        return image_file.decode_with_opencv(self.format, content, cv2.IMREAD_GRAYSCALE).samples
+        return image_file.decode_with_opencv(self.format, content, image_file.GRAYSCALE).samples
 
 
 class PnmFile(ImageFile):

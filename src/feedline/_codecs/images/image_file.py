@@ -32,7 +32,7 @@ _VALUES_PER_PIXEL, _LEAST_VALUE_LIMIT = 4, 1 << 30
 cv2 = deferred("cv2")
 
 # OpenCV's flags, whose names would import it.
-UNCHANGED, GRAYSCALE, _BGR, _IGNORE_ORIENTATION, _RGB = -1, 0, 1, 128, 256
+UNCHANGED, GRAYSCALE, BGR, _IGNORE_ORIENTATION, _RGB = -1, 0, 1, 128, 256
 
 _SETTINGS = threading.Lock()
 
@@ -75,11 +75,6 @@ class Raster(NamedTuple):
     space: Literal["GRAY", "RGB", "BGR", "CMYK"]
     white: float
     """The sample value of full intensity: 4095 for 12 bits held in uint16."""
-
-
-def unstretched(samples: np.ndarray, bits: int) -> np.ndarray:
-    """The stored values of grey samples. Libraries stretch those of fewer bits to 8."""
-    return samples // (255 // ((1 << bits) - 1)) if bits < 8 else samples
 
 
 @functools.cache
@@ -233,7 +228,7 @@ class ImageFile(abc.ABC):
 
 def color_flag(color: ColorMode) -> int:
     """The OpenCV flag for three 8-bit channels, in the order that `color` needs."""
-    return _BGR if color is ColorMode.BGR else _RGB
+    return BGR if color is ColorMode.BGR else _RGB
 
 
 def decode_with_opencv(format: str, content: bytes, flag: int = UNCHANGED) -> Raster:

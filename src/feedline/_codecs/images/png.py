@@ -78,8 +78,9 @@ class PngFile(ImageFile):
         header[_COLOR_TYPE_OFFSET : _COLOR_TYPE_OFFSET + 1] = [_GRAY_COLOR_TYPE]
         header[-4:] = zlib.crc32(header[4:-4]).to_bytes(4, "big")
         chunks = [memoryview(header), *(each for each in others if each[4:8] != b"PLTE")]
-        stretched = self._decode(chunks, image_file.UNCHANGED).samples
-        return image_file.unstretched(stretched, self._bits)
+        samples = self._decode(chunks, image_file.UNCHANGED).samples
+        # OpenCV stretches grey of fewer bits to 8.
+        return samples // (255 // ((1 << self._bits) - 1)) if self._bits < 8 else samples
 
     def _decode(self, chunks: list[memoryview], flag: int) -> Raster:
         try:
