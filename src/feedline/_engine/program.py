@@ -102,10 +102,8 @@ class Program:
             run = on_own_samples(step) if has_branches else step.run
             run = _in_pinned_memory(run) if node in uploaded else run
             run = _refusing_opaque(node, run)
-            number, passes_names = (
-                len(self._instructions),
-                bool(node.inputs and not step.names_results),
-            )
+            number = len(self._instructions)
+            passes_names = bool(node.inputs and not step.names_results)
             self._instructions.append(
                 _Instruction(number, step, run, _reader_of(reads), writes, dying, passes_names)
             )
