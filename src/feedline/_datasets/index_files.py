@@ -50,10 +50,6 @@ def walk(path: str, file_size: int, end_of_record: Callable[[int], int]) -> Reco
     return Records.between(bounds)
 
 
-def read_text(path: str) -> str:
-    return text_of(access.read_whole(path))
-
-
 def text_of(content: bytes) -> str:
     is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))  # as PowerShell redirects
     if is_wide:
@@ -63,7 +59,7 @@ def text_of(content: bytes) -> str:
 
 def read_pairs(path: str, meaning: str) -> np.ndarray:
     """A table from lines of two whole numbers."""
-    text = read_text(path)
+    text = text_of(access.read_whole(path))
     if not text.strip():
         return np.empty((0, 2), np.int64)
     try:

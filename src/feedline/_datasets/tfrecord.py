@@ -144,18 +144,13 @@ def _head_is_intact(head: Bytes) -> bool:
     return _is_intact(head, 0, 8, head[:0])  # eight bytes need no scratch
 
 
-def new_scratch() -> np.ndarray:
-    return np.empty(SCRATCH_BYTES, np.uint8)
-
-
 def is_tfrecord(head: bytes) -> bool:
     return len(head) >= HEAD and _head_is_intact(np.frombuffer(bytearray(head[:HEAD]), np.uint8))
 
 
 def scan(path: str, compressed: set[str]) -> Records:
     with opening.for_scanning(path, is_tfrecord, compressed) as file:
-        file_size = file.seek(0, os.SEEK_END)
-        _require_tfrecord(file, path)
+        file_size = _checked_size(file, path)
         return index_files.walk(path, file_size, lambda at: _end_of_record(file, at, file_size))
 
 
@@ -169,8 +164,7 @@ def read_index(index: str, path: str, compressed: set[str]) -> tuple[Records, bo
             if not len(ends) and opening.Forward(file, path).read_range(0, 1):
                 raise index_files.mismatch(index, path, "it lists no records")
             return Records(offsets, sizes), False
-        file_size = file.seek(0, os.SEEK_END)
-        _require_tfrecord(file, path)
+        file_size = _checked_size(file, path)
         suspects = np.flatnonzero((ends > file_size) | (sizes < _FRAME))[:1].tolist()
         for record in (suspects or [int(ends.argmax())]) if len(ends) else []:
             try:
@@ -192,14 +186,14 @@ def format_index(path: str) -> tuple[bytes, int]:
     return index_files.format_pairs(*records, " "), len(records.offsets)
 
 
-def features_at(path: str, offset: int = 0) -> dict[str, tuple[str, int]]:
-    """The type and the number of values of each feature of one record, by default the first."""
-    (features,) = features_along(path, [offset])
+def features_at(path: str) -> dict[str, tuple[str, int]]:
+    """The type and the number of values of each feature of the first record."""
+    (features,) = features_along(path, [0])
     return features
 
 
 def features_along(path: str, offsets: Iterable[int]) -> Iterator[dict[str, tuple[str, int]]]:
-    """The same for rising offsets. A compressed file is decompressed once, up to the last."""
+    """The same at rising offsets. A compressed file is decompressed once, up to the last."""
     with opening.for_probing(path) as file:
         content_at = _record_reader(file, path)
         for offset in offsets:
@@ -230,11 +224,11 @@ def _record_reader(file: BinaryIO, path: str) -> Callable[[int], bytes]:
     return decompressed if opening.is_compressed(file, is_tfrecord) else plain
 
 
-def _require_tfrecord(file: BinaryIO, path: str) -> None:
-    file.seek(0)
+def _checked_size(file: BinaryIO, path: str) -> int:
     head = file.read(_FRAME)
     if head and not is_tfrecord(head):  # TensorFlow writes an empty file for an empty shard
         raise not_a("TFRecord file", path, head)
+    return file.seek(0, os.SEEK_END)
 
 
 def _end_of_record(file: BinaryIO, offset: int, file_size: int) -> int:

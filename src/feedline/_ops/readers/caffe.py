@@ -38,9 +38,7 @@ class DatabaseReader(SpanReader):
         self._given = shard_files(self.path)
         self.keep_shards(files := list(map(lmdb.data_file, self._given)))
         self._databases = list(map(lmdb.scan, files))
-        if not (total := self.note_files(files, [len(x.offsets) for x in self._databases])):
-            raise ValueError(f"there are no records in {access.shown(self._given[0])!r}")
-        return total
+        return self.count_samples(files, [len(x.offsets) for x in self._databases])
 
     def name_of(self, index: int, port: int) -> str:
         file, record = self._locate(index)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -43,12 +43,15 @@ class SpanReader(BlockReader):
         self.compressed = set[str]()
         """Each of these files is one block, and its spans count in the decompressed bytes."""
 
-    def note_files(self, paths: Sequence[str], counts: Sequence[int]) -> int:
+    def count_samples(self, paths: Sequence[str], counts: Sequence[int]) -> int:
         """Note how many samples each file has, and return the total."""
         self._files, self._firsts = Paths.under("", paths), np.cumsum([0, *counts])
         self.needs_blocks = bool(self.compressed)
         self.prefers_blocks = self.needs_blocks or self.is_remote
-        return int(self._firsts[-1])
+        if not (total := int(self._firsts[-1])):
+            others = " or in the other files" if len(paths) > 1 else ""
+            raise ValueError(f"there are no samples in {quoted(paths[0])}{others}")
+        return total
 
     @functools.cached_property
     def blocks(self) -> Blocks:  # type: ignore[override]
@@ -113,29 +116,36 @@ def _merged(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 class ContainerReader(SpanReader):
-    """Each of its files may have an index file."""
+    """Its `locations` are two arguments: the files, and their index files if they have any."""
 
     unlike_shuffle_after_epoch = ("stick_to_shard",)  # the two ways to shuffle may be combined
+    may_share_index = False
     _offsets: np.ndarray
     _sizes: np.ndarray
 
-    def check_paths(self, paths: str, indexes: str) -> None:
-        names, index_names = getattr(self, paths), getattr(self, indexes)
+    def check(self) -> None:
+        super().check()
+        names, index_names = (getattr(self, each) for each in self.locations)
         if not names:
-            raise ValueError(f"{paths!r} is empty")
-        if len(index_names) not in (0, len(names)) and not may_be_several([*names, *index_names]):
-            raise _other_count(paths, names, indexes, index_names)
+            raise ValueError(f"{self.locations[0]!r} is empty")
+        problem = self._other_count(len(names), len(index_names))
+        if problem and not may_be_several([*names, *index_names]):
+            raise ValueError(problem)
 
-    def located(
-        self, paths: str, indexes: str, endings: Sequence[str], may_share: bool = False
-    ) -> tuple[list[str], list[str]]:
-        """The files that these two arguments stand for."""
-        files = shard_files(getattr(self, paths), endings)
-        index_files = shard_files(getattr(self, indexes), _INDEX_ENDINGS)
-        if len(index_files) not in (0, len(files), may_share):
-            raise _other_count(paths, files, indexes, index_files)
+    def located(self, endings: Sequence[str]) -> tuple[list[str], list[str]]:
+        """The files that the two arguments stand for."""
+        names, index_names = (getattr(self, each) for each in self.locations)
+        files, index_files = shard_files(names, endings), shard_files(index_names, _INDEX_ENDINGS)
+        if problem := self._other_count(len(files), len(index_files)):
+            raise ValueError(problem)
         self.keep_shards(files)
         return files, index_files
+
+    def _other_count(self, file_count: int, index_count: int) -> str | None:
+        if index_count in (0, file_count, self.may_share_index):
+            return None
+        paths, indexes = self.locations
+        return f"{paths!r} has {file_count} files, but {indexes!r} has {index_count}"
 
     def listings(
         self,
@@ -176,13 +186,6 @@ class ContainerReader(SpanReader):
     def warn(self, message: str) -> None:
         self.node.origin.warn(message)
 
-    def count_samples(self, paths: Sequence[str], counts: Sequence[int]) -> int:
-        """Note how many samples each file has, and return the total."""
-        if not (total := self.note_files(paths, counts)):
-            others = " or in the other files" if len(paths) > 1 else ""
-            raise ValueError(f"there are no samples in {quoted(paths[0])}{others}")
-        return total
-
     def identity(self) -> Iterable[bytes | np.ndarray]:
         return [*self._files.identity(), self._firsts, self._offsets, self._sizes]
 
@@ -216,10 +219,6 @@ class RecordReader(ContainerReader):
         return Spans(files, self._offsets[np.newaxis, indices], self._sizes[np.newaxis, indices])
 
 
-def _other_count(paths: str, files: Sized, indexes: str, index_files: Sized) -> ValueError:
-    return ValueError(f"{paths!r} has {len(files)} files, but {indexes!r} has {len(index_files)}")
-
-
 def _first_of(indexes: Sequence[str]) -> str:
     return quoted(indexes[0]) + (f" and {len(indexes) - 1} more" if len(indexes) > 1 else "")
 
@@ -247,16 +246,12 @@ class MXNetReader(RecordReader):
     """Read MXNet's RecordIO files: each record's bytes, and its labels as floats."""
 
     locations = ("path", "index_path")
+    may_share_index = True
 
     path: Strings = argument(REQUIRED, "The RecordIO files.")
     index_path: Strings = argument(
         (), "One index for all the files, or one for each. Without, they are scanned."
     )
-
-    def check(self) -> None:
-        super().check()
-        if len(self.index_path) != 1 or not self.path:
-            self.check_paths("path", "index_path")
 
     def output_count(self) -> int:
         return 2
@@ -266,7 +261,7 @@ class MXNetReader(RecordReader):
         return [TensorType(dtype, PartialShape.dynamic(1), "") for dtype in dtypes]
 
     def load_index(self) -> int:
-        paths, indexes = self.located("path", "index_path", ["*.rec"], may_share=True)
+        paths, indexes = self.located(["*.rec"])
         if len(indexes) == 1 < len(paths):
             try:
                 access.size_of(indexes[0])

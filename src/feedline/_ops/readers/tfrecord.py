@@ -140,7 +140,6 @@ class TFRecordReader(RecordReader):
 
     def check(self) -> None:
         super().check()
-        self.check_paths("path", "index_path")
         declared = self.output_names()
         for name in self.optional_features:
             if name not in (*declared, _EVERY_FEATURE):
@@ -161,7 +160,7 @@ class TFRecordReader(RecordReader):
         names = [name.encode() for name in self._declared]
         self._names = np.frombuffer(bytearray(b"".join(names)), np.uint8)
         self._name_ends = np.cumsum(list(map(len, names)), dtype=np.int64)
-        paths, indexes = self.located("path", "index_path", tfrecord.ENDINGS)
+        paths, indexes = self.located(tfrecord.ENDINGS)
         scan = functools.partial(tfrecord.scan, compressed=self.compressed)
         read_index = functools.partial(tfrecord.read_index, compressed=self.compressed)
         count = self.keep(paths, self.listings(paths, indexes, scan, read_index))
@@ -173,7 +172,8 @@ class TFRecordReader(RecordReader):
         addresses, sizes = extents_of(parts[0])
         rows = np.zeros((len(indices), len(self._declared) * protobuf.COLUMNS), np.int64)
         faults, names = np.empty(len(indices), np.int64), (self._names, self._name_ends)
-        tfrecord.parse_records(addresses, sizes, *names, tfrecord.new_scratch(), rows, faults)
+        scratch = np.empty(tfrecord.SCRATCH_BYTES, np.uint8)
+        tfrecord.parse_records(addresses, sizes, *names, scratch, rows, faults)
         found = rows.reshape(len(indices), -1, protobuf.COLUMNS).swapaxes(0, 1).copy()
         problems = [
             (slot, self._explained(faults[slot], indices[slot]))
@@ -224,7 +224,7 @@ class TFRecordReader(RecordReader):
 
     def _tried_records(self, count: int) -> Iterator[Iterable[str]]:
         """The names in each. A compressed file gives its share from its start, which is cheap."""
-        spread, given = list(self._spread(count)), Counter[int]()
+        spread, given = self._spread(count), Counter[int]()
         for indices in (spread[:_FEWEST_TRIED], spread[_FEWEST_TRIED:]):
             files = self.file_of(indices).tolist()
             shares = Counter(files)
@@ -237,16 +237,16 @@ class TFRecordReader(RecordReader):
                 with contextlib.suppress(ValueError):  # a bad record is reported when it is read
                     yield from tfrecord.features_along(path, offsets) if offsets else ()
 
-    def _spread(self, count: int) -> Iterator[int]:
+    def _spread(self, count: int) -> list[int]:
         """Records from all over the files, however few are taken, and at no regular step."""
         shares = np.arange(_MOST_TRIED) * _GOLDEN_RATIO % 1
         if count <= _MOST_TRIED:
-            return iter(shares[:count].argsort().argsort().tolist())
+            return shares[:count].argsort().argsort().tolist()
         # Half go by file, so that a small file is not passed over for a large one.
         firsts = np.unique(self._firsts)
         by_file = np.interp(shares * (len(firsts) - 1), np.arange(len(firsts)), firsts)
         places = np.where(np.arange(_MOST_TRIED) % 2, by_file, shares * count)
-        return iter(dict.fromkeys(places.astype(np.int64).tolist()))
+        return list(dict.fromkeys(places.astype(np.int64).tolist()))
 
 
 def _type_of(feature: Feature) -> TensorType:

@@ -84,7 +84,6 @@ class WebdatasetReader(ContainerReader):
 
     def check(self) -> None:
         super().check()
-        self.check_paths("paths", "index_paths")
         if not self.ext:
             raise ValueError("'ext' is empty")
         if len(self.dtypes) not in (0, len(self.ext)):
@@ -110,7 +109,7 @@ class WebdatasetReader(ContainerReader):
         ]
 
     def load_index(self) -> int:
-        self._paths, indexes = self.located("paths", "index_paths", tar.ENDINGS)
+        self._paths, indexes = self.located(tar.ENDINGS)
         self._parsers = self._find_parsers()
         self._elements = [dtype.numpy for dtype in self._dtypes]
         self._ports: dict[str, tuple[list[int], list[int]]] = {}
