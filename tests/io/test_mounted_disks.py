@@ -22,7 +22,8 @@ def test_every_reader_gives_the_same_batch_or_names_the_outage(tmp_path):
     folder.mkdir()
     compiler = ["cc", "-shared", "-fPIC", "-U_FORTIFY_SOURCE", HERE / "failing_disk.c", "-ldl"]
     subprocess.run([*compiler, "-o", library], check=True)
-    environment = os.environ | {"LD_PRELOAD": str(library), "PYTHONPATH": str(HERE.parent)}
+    search = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"LD_PRELOAD": str(library), "PYTHONPATH": search}
     program = [sys.executable, HERE / "read_through_outages.py", folder]
     subprocess.run(program, env=environment, check=True)
 
