@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from feedline._io import access, compression
+from feedline._io.seekable import Seekable
 
 IsPlain = Callable[[bytes], bool]
 """Whether a file that starts with these HEAD_BYTES has the format, with no compression."""
@@ -64,24 +65,17 @@ class Forward:
             self._held += piece
 
 
-class _SmallRequests(io.RawIOBase):
+class _SmallRequests(Seekable):
     """A remote file that fetches little more than is read."""
 
     def __init__(self, url: str) -> None:
-        self._url, self._position, self._size = url, 0, -1
+        self._url, self._size = url, -1
         self._fetched: list[tuple[int, bytes]] = []
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END and self._size < 0:
             self._size = access.size_of(self._url)
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        return super().seek(offset, whence)
 
     def readinto(self, buffer: Any) -> int:
         if 0 <= self._size <= self._position:

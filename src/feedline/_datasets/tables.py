@@ -2,7 +2,6 @@
 
 import csv
 import errno
-import io
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -17,6 +16,7 @@ from feedline._datasets.index_files import quoted
 from feedline._datasets.parquet_pages import Declined, Place, byte_strings
 from feedline._datasets.text_tables import arrow
 from feedline._io import access, compression
+from feedline._io.seekable import Seekable
 from feedline._native.deferred import deferred
 
 imagecodecs = deferred("imagecodecs")
@@ -69,7 +69,7 @@ class _Parquet(Table):
     def __init__(self, path: str) -> None:
         self.name, self._path, self.rows = path, path, None
         self._size, self._tag = access.version_of(path)
-        self._metadata = None
+        self._metadata: Any = None
         file = self._open()
         self._metadata, self.schema = file.metadata, file.schema_arrow
         self._partitions = {
@@ -82,12 +82,11 @@ class _Parquet(Table):
         self._leaves = {file.schema.column(x).path: x for x in range(len(file.schema))}
 
     def sizes(self, fields: Collection[str]) -> list[tuple[int, int]]:
-        metadata: Any = self._metadata
         prefixes = tuple(f"{field}." for field in fields)
         wanted = [number for x, number in self._leaves.items() if f"{x}.".startswith(prefixes)]
         return [
             (group.num_rows, sum(_decoded_size(group.column(x)) for x in wanted))
-            for group in map(metadata.row_group, range(metadata.num_row_groups))
+            for group in map(self._metadata.row_group, range(self._metadata.num_row_groups))
         ]
 
     def read(self, group: int, fields: Collection[str]) -> Any:
@@ -104,11 +103,10 @@ class _Parquet(Table):
             raise OSError(errno.ESTALE, "the file has changed since the pipeline was built")
 
     def large_bytes(self, group: int, name: str) -> tuple[list[Place], list[Any]]:
-        metadata: Any = self._metadata
         number = self._leaves.get(name, self._leaves.get(f"{name}.bytes"))
         if number is None:
             raise Declined
-        rows, leaf = metadata.row_group(group), metadata.schema.column(number)
+        rows, leaf = self._metadata.row_group(group), self._metadata.schema.column(number)
         chunk = rows.column(number)
         most, codec = chunk.total_uncompressed_size, chunk.compression
         is_usual = leaf.physical_type == "BYTE_ARRAY" and not leaf.max_repetition_level
@@ -142,18 +140,11 @@ def _decoded_size(chunk: Any) -> int:
     return max(chunk.total_uncompressed_size, chunk.num_values * width)
 
 
-class _Ranges(io.RawIOBase):
+class _Ranges(Seekable):
     """A file that reads just what is asked for. PyArrow asks for a whole column at once."""
 
     def __init__(self, path: str, size: int) -> None:
-        self._path, self._size, self._position = path, size, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        self._path, self._size = path, size
 
     def read(self, size: int = -1) -> bytes:
         content = access.read_range(self._path, self._position, self._size if size < 0 else size)

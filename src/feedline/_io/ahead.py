@@ -4,9 +4,7 @@ Readers foresee their next samples, and a file that is read through foresees its
 """
 
 import errno
-import io
 import itertools
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from feedline._io.seekable import Seekable
 from feedline._ir.errors import without_credentials
 from feedline._native.deferred import deferred
 
@@ -136,28 +135,14 @@ class ReadAhead:
         return (self._file_size or 0) if extent[2] == WHOLE_FILE else extent[2]
 
 
-class RemoteFile(io.RawIOBase):
+class RemoteFile(Seekable):
     """A file to seek in and read, fetched in blocks."""
 
     def __init__(self, url: str) -> None:
         self._ahead, self._turns = ReadAhead(_MOST_BLOCKS_AHEAD), itertools.count()
         self._url, self._size = url, remote.size_of(url).result()
         self._shown = without_credentials(url, is_url=True)
-        self._position = 0
         self._blocks: dict[int, bytes] = {}
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
-        if position < 0:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self._shown)
-        self._position = position
-        return position
 
     def readinto(self, buffer: Any) -> int:
         piece = self._take(len(buffer))

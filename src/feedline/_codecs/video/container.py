@@ -3,7 +3,6 @@
 FFmpeg reads a cut file as a shorter video, so the length that it declares is checked first.
 """
 
-import io
 import os
 import struct
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO, cast
 
 import numpy as np
 
+from feedline._io.seekable import Seekable
 from feedline._ir.errors import import_extra
 
 _MATROSKA = b"\x1a\x45\xdf\xa3"
@@ -134,26 +134,16 @@ def pyav() -> Any:
     return import_extra("av", "video")
 
 
-class _MemoryFile(io.RawIOBase):
+class _MemoryFile(Seekable):
     """`BytesIO` without its copy."""
 
     def __init__(self, content: np.ndarray) -> None:
-        self._content, self._at = content, 0
+        self._content, self._size = content, len(content)
 
     def read(self, size: int = -1) -> bytes:
-        piece = self._content[self._at : None if size < 0 else self._at + size]
-        self._at += len(piece)
+        piece = self._content[self._position : None if size < 0 else self._position + size]
+        self._position += len(piece)
         return piece.tobytes()
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._at = max((0, self._at, len(self._content))[whence] + offset, 0)
-        return self._at
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
 
 
 def in_memory(content: np.ndarray) -> BinaryIO:

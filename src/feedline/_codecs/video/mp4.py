@@ -23,20 +23,17 @@ _NORMAL_RATE = 1 << 16
 _LONGEST_DELAY = 1 << 27  # in ticks. FFmpeg mends or drops times that are longer than twice this
 
 
-class _UnusualError(Exception):
-    pass
-
-
 def count_samples(file: BinaryIO) -> int | None:
+    """None for a file that is unusual or damaged."""
     try:
         return _frame_count(file)
-    except (_UnusualError, struct.error, LookupError, ValueError):
+    except (struct.error, LookupError, ValueError):
         return None
 
 
 def _require(condition: object) -> None:
     if not condition:
-        raise _UnusualError
+        raise ValueError
 
 
 def _frame_count(file: BinaryIO) -> int:
@@ -70,7 +67,7 @@ def _movie_box(file: BinaryIO, file_size: int) -> bytes:
         if (at := at + length) == file_size:
             (movie,) = movies
             return movie
-    raise _UnusualError
+    raise ValueError
 
 
 def _boxes(content: bytes) -> _Boxes:
