@@ -1,19 +1,27 @@
-"""From a COCO file's JSON to arrays."""
+"""From a COCO file's JSON to arrays.
 
+Its entries are left as text until they are needed. As Python objects, they would take six times
+the file's size.
+"""
+
+import codecs
+import contextlib
+import json
 import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from feedline._datasets.coco import Annotations, Options
-from feedline._datasets.coco_document import parsed, read_document
 from feedline._datasets.coco_fields import Id, extent, fits, identifier, invalid, listed, required
-from feedline._datasets.coco_objects import Image, Objects
+from feedline._datasets.coco_objects import Image, Objects, parsed
 from feedline._io import access
 from feedline._io.progress import tracked
 
 _PADDING = re.compile(r"^0+(?=\d)|\.0*$")
+_BYTES_AT_ONCE = 1 << 20
 _ENTRIES_AT_ONCE = 256  # their numbers, as Python objects, stay in the processor's cache
 
 
@@ -33,11 +41,42 @@ def read_annotations(
     try:
         # Casting to float32 makes huge numbers infinite, and those are refused.
         with np.errstate(over="ignore"):
-            dataset = _Dataset(read_document(path), options)
+            dataset = _Dataset(_read_document(path), options)
         annotations = dataset.objects.of(dataset.chosen(names))
         return annotations, Findings(dataset.objects.strays, dataset.renumbered)
     except ValueError as error:
         raise ValueError(f"{access.shown(path)}: {error}") from None
+
+
+class _Document(msgspec.Struct):
+    images: list[msgspec.Raw]
+    categories: list[msgspec.Raw]
+    annotations: list[msgspec.Raw]
+
+
+def _read_document(path: str) -> Any:
+    """The entries of its lists are for `parsed`."""
+    content = access.read_whole(path)
+    with contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError):
+        return msgspec.structs.asdict(msgspec.json.decode(_as_utf8(content), type=_Document))
+    # Python's parser also takes NaN and lone surrogates, and says on which line a fault is.
+    try:
+        return json.loads(content)
+    except UnicodeDecodeError as error:
+        raise ValueError(f"byte {error.start} is not UTF-8 text; save the file as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"this is not valid JSON: {error}") from None
+
+
+def _as_utf8(content: bytes) -> bytes | memoryview:
+    encoding = json.detect_encoding(content)
+    if not encoding.startswith("utf-8"):
+        return content.decode(encoding).encode()
+    if not content.isascii():  # msgspec does not check the text that it skips
+        starts = range(0, len(content), _BYTES_AT_ONCE)
+        for _ in codecs.iterdecode((content[x : x + _BYTES_AT_ONCE] for x in starts), "utf-8"):
+            pass
+    return memoryview(content)[len(codecs.BOM_UTF8) if encoding == "utf-8-sig" else 0 :]
 
 
 class _Dataset:
@@ -46,10 +85,10 @@ class _Dataset:
         self._images: dict[Id, Image] = {}
         self._labels: dict[Id, int] = {}
         self.renumbered: dict[Id, tuple[int, int]] = {}
-        _visit(document, "images", self._add_image)
+        _add_each(listed(document, "images"), "images", self._add_image)
         if not self._images:
             raise ValueError("it lists no 'images'")
-        _visit(document, "categories", self._add_category)
+        _add_each(listed(document, "categories"), "categories", self._add_category)
         if options.category_order == "id" and not options.avoid_class_remapping:
             places = self._labels
             self._labels = {key: n for n, key in enumerate(_in_order(places), 1)}
@@ -135,17 +174,13 @@ class _Dataset:
                 self.objects.add(some)
             except ValueError:
                 # One at a time, and as it is written, the first bad entry names its own fault.
-                _add_each(some, "annotations", first, lambda entry: self.objects.add([entry]))
+                _add_each(some, "annotations", lambda entry: self.objects.add([entry]), first)
                 raise
             # So that the arrays grow into the memory of the entries.
             entries[first : first + len(some)] = [None] * len(some)
 
 
-def _visit(document: Any, name: str, add: Callable[[Any], None]) -> None:
-    _add_each(listed(document, name), name, 0, add)
-
-
-def _add_each(entries: list[Any], name: str, first: int, add: Callable[[Any], None]) -> None:
+def _add_each(entries: list[Any], name: str, add: Callable[[Any], None], first: int = 0) -> None:
     for position, entry in enumerate(entries, first):
         try:
             add(parsed(entry))

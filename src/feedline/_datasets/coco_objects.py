@@ -6,6 +6,7 @@ msgspec decodes an entry of the usual form. The fields of any other are read by 
 import contextlib
 import functools
 import itertools
+import json
 import operator
 import struct
 from array import array
@@ -18,7 +19,6 @@ import numpy as np
 
 from feedline._datasets import coco_fields as fields
 from feedline._datasets.coco import Annotations, Options, ranges, rows_of, starts_of
-from feedline._datasets.coco_document import parsed
 from feedline._datasets.coco_fields import Id, fits
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -238,6 +238,15 @@ class Objects:
         is_given = np.arange(most) < counts[:, np.newaxis]
         np.place(table, is_given.repeat(3), keypoints)
         return table
+
+
+def parsed(entry: Any) -> Any:
+    if not isinstance(entry, msgspec.Raw):
+        return entry
+    try:
+        return msgspec.json.decode(entry)
+    except msgspec.DecodeError:  # a number that is too large for a float
+        return json.loads(bytes(entry))
 
 
 def _lookup_table(numbers: dict[Id, int]) -> np.ndarray:
