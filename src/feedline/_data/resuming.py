@@ -88,7 +88,8 @@ def resumption(
     elif is_midway:
         orders = {x: replace(y, remainder=before[x].remainder) for x, y in orders.items()}
     if epochs and epochs.of_reader:
-        same = (x for x in orders.values() if _cut_alike(x, epochs.shards))
+        cut = epochs.shards.dataset, epochs.shards.steps
+        same = (x for x in orders.values() if (x.dataset, x.steps) == cut)
         epochs = replace(epochs, shards=next(same))
     phase = Phase.RESUMED
     if epochs and (is_over or step >= epochs.steps_in(saved.epoch)):
@@ -96,10 +97,6 @@ def resumption(
     position = Position(saved.epoch, step, saved.offset)
     state = State(position, Phase.ENDED if saved.ended else phase, restored=saved)
     return functools.partial(cursor.go_to, state, orders, epochs, sources)
-
-
-def _cut_alike(first: Order, second: Order) -> bool:
-    return (first.dataset, first.steps) == (second.dataset, second.steps)
 
 
 def _with_saved_windows(

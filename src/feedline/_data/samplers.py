@@ -23,7 +23,15 @@ _MOST_EPOCHS_KEPT = 1 << 16
 _LIKE_LENGTH = 0.9  # samples down to this share of the longest may come in one step
 
 
-def _remembered(draw: Callable[[int], Any], size: int) -> Callable[[int], Any]:
+class _Drawn(NamedTuple):
+    """What a sampler gives in one epoch."""
+
+    indices: np.ndarray
+    bounds: np.ndarray = np.empty(0, np.int64)
+    """Where each batch begins, if it makes them: all of the first shard's, then the next one's."""
+
+
+def _remembered(draw: Callable[[int], _Drawn], size: int) -> Callable[[int], _Drawn]:
     kept = max(_LEAST_EPOCHS_KEPT, min(_INDICES_KEPT // max(size, 1), _MOST_EPOCHS_KEPT))
     return functools.lru_cache(kept)(draw)
 
@@ -38,17 +46,14 @@ class Sampler:
         self._of_epoch = _remembered(draw, self.size)
 
     def __call__(self, epoch: int, positions: np.ndarray) -> np.ndarray:
-        return self._of_epoch(epoch)[positions]
+        return self._of_epoch(epoch).indices[positions]
 
     def digest(self, epoch: int) -> str:
-        return _digest(self._of_epoch(epoch))
+        drawn = np.concatenate(self._of_epoch(epoch), dtype="<i8")
+        return hashlib.sha256(drawn.data).hexdigest()[:16]
 
 
-def _digest(numbers: np.ndarray) -> str:
-    return hashlib.sha256(numbers.astype("<i8").data).hexdigest()[:16]
-
-
-def _draw(sampler: Any, size: int, sample_count: int, seed: int, epoch: int) -> np.ndarray:
+def _draw(sampler: Any, size: int, sample_count: int, seed: int, epoch: int) -> _Drawn:
     sampler = _for_epoch(sampler, seed, epoch)
     is_array = hasattr(sampler, "__array__")
     indices = np.asarray(sampler if is_array else list(itertools.islice(sampler, size + 1)))
@@ -57,7 +62,7 @@ def _draw(sampler: Any, size: int, sample_count: int, seed: int, epoch: int) -> 
     if len(indices) != size:
         count = "more" if len(indices) > size else len(indices)
         raise ValueError(f"'sampler' had a length of {size}, but gave {count} indices")
-    return _in_range("sampler", indices, sample_count)
+    return _Drawn(_in_range("sampler", indices, sample_count))
 
 
 def _in_range(name: str, indices: np.ndarray, sample_count: int) -> np.ndarray:
@@ -86,12 +91,6 @@ def _for_epoch(sampler: Any, seed: int, epoch: int) -> Any:
     return seeded
 
 
-class _Batches(NamedTuple):
-    indices: np.ndarray
-    bounds: np.ndarray
-    """Where each batch begins: all those of the first shard, then those of the next."""
-
-
 class BatchSampler(Sampler):
     """The shards take a batch sampler's batches in turn, and each has `steps` of them."""
 
@@ -106,12 +105,6 @@ class BatchSampler(Sampler):
         draw = functools.partial(_draw_batches, given, len(given), reader, batch_size, seed)
         self._of_epoch = _remembered(draw, self.size)
 
-    def __call__(self, epoch: int, positions: np.ndarray) -> np.ndarray:
-        return self._of_epoch(epoch).indices[positions]
-
-    def digest(self, epoch: int) -> str:
-        return _digest(np.concatenate(self._of_epoch(epoch)))
-
     def bounds(self, epoch: int, shard: int) -> np.ndarray:
         """Where each of a shard's batches begins, and the last one ends."""
         return self._of_epoch(epoch).bounds[shard * self.steps :][: self.steps + 1]
@@ -119,7 +112,7 @@ class BatchSampler(Sampler):
 
 def _draw_batches(
     sampler: Any, count: int, reader: Reader, batch_size: int, seed: int, epoch: int
-) -> _Batches:
+) -> _Drawn:
     with citing(reader.node):
         given = itertools.islice(_for_epoch(sampler, seed, epoch), count + 1)
         batches = [np.array(x if hasattr(x, "__len__") else _listed(x)) for x in given]
@@ -137,7 +130,7 @@ def _draw_batches(
             _add_batch(batches)
         batches = [each for shard in range(shards) for each in batches[shard::shards]]
         indices = _in_range("batch_sampler", np.concatenate(batches), reader.sample_count)
-        return _Batches(indices, np.cumsum([0, *map(len, batches)]))
+        return _Drawn(indices, np.cumsum([0, *map(len, batches)]))
 
 
 def _listed(batch: Any) -> Any:
