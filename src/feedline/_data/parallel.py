@@ -230,11 +230,7 @@ class WorkerProcesses:
 
 
 def _loaders(named: dict[str, ExternalSource], method: str, given: Any) -> dict[str, bytes]:
-    try:
-        pickler = Pickler(given)
-    except ValueError as error:
-        raise refusal("Pipeline", error) from None
-    loaders = {}
+    pickler, loaders = Pickler(given), {}
     for name, operator in named.items() if method != "fork" else ():
         try:
             loaders[name] = pickler.loader(operator.source)
@@ -280,9 +276,10 @@ class Pickler:
             return
         has_both = all(callable(getattr(library, name, None)) for name in ("dumps", "loads"))
         if not has_both or parts[3:] or not all(isinstance(x, dict | None) for x in parts[1:]):
-            raise ValueError(
+            raise refusal(
+                "Pipeline",
                 "'py_callback_pickler' must have `dumps` and `loads`, "
-                "or be a tuple of such an object and a dict of keywords for each of the two"
+                "or be a tuple of such an object and a dict of keywords for each of the two",
             )
         self._dumps = partial(library.dumps, **dumps_keywords or {})
         self._loads = partial(library.loads, **loads_keywords or {})

@@ -1,6 +1,7 @@
 """Decoding clips, from a reader or from videos that are given as bytes."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
@@ -324,8 +325,22 @@ class VideoInput(_Cutting):
 class VideoFeed(_Cutting, ExternalSource):
     """For each clip, the bytes of its video and its cues."""
 
+    _video_numbers = itertools.count(1)
+
     def infer(self) -> Sequence[TensorType]:
         return BYTES, CUES
+
+    def batches_of(self, content: np.ndarray, resources: Resources) -> list[list[Batch]]:
+        """The outputs for one video, batch by batch."""
+        length, size = self.sequence_length, resources.batch_size
+        video = read_index(in_memory(content), resources.max_image_pixels)
+        count, pads = video.frame_count, self.last_sequence_policy == "pad"
+        require_allowed(video, length if pads else min(length, count), resources)
+        numbers = padded(np.arange(count + pads * (-count % length)), count, "constant")
+        cues = video.cues(numbers, next(self._video_numbers))
+        clips = [cues[start : start + length] for start in range(0, count, length)]
+        batches = (clips[start : start + size] for start in range(0, len(clips), size))
+        return [[Batch([content] * len(x)), Batch(x)] for x in batches]
 
 
 class ClipPathStep(ChainStep):
