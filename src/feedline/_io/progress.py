@@ -30,11 +30,9 @@ def scanned(
             began, used = time.perf_counter(), time.thread_time()
             result = scan(files[done])
             used = time.thread_time() - used
-            done, waited, worked = (
-                done + 1,
-                waited + time.perf_counter() - began - used,
-                worked + used,
-            )
+            waited += time.perf_counter() - began - used
+            worked += used
+            done += 1
             yield result
         threads = Background(_FILES_AT_ONCE, "feedline scan")
         try:

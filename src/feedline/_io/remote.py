@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from feedline._io.shard_cache import CachedStore, caches
 from feedline._io.stores import BlockingStore, Store, Version, as_os_error, may_pass, wait_asked_for
-from feedline._io.web import WebStore
+from feedline._io.web import HubStore, WebStore
 from feedline._ir.errors import PipelineError, import_extra, without_credentials
 
 _Answer = TypeVar("_Answer")
@@ -54,11 +54,10 @@ def list_folder(url: str) -> Future[tuple[list[str], list[str]]]:
     async def list_pages(store: Store) -> tuple[list[str], list[str]]:
         folders, files, page = await _persist(url, store, partial(store.listing, None))
         while page:
-            more_folders, more_files, page = await _persist(
-                url, store, partial(store.listing, page)
-            )
-            folders += more_folders
-            files += more_files
+            more = await _persist(url, store, partial(store.listing, page))
+            folders += more.folders
+            files += more.files
+            page = more.next_page
         return list(dict.fromkeys(folders)), files
 
     return _start(url, list_pages)
@@ -91,8 +90,6 @@ def _store_of(url: str) -> Store:
     if protocol in ("http", "https"):
         return WebStore(url, configuration.get("http", {}) | configuration.get("https", {}))
     if protocol == "hf":
-        from feedline._io.hub import HubStore
-
         return HubStore(url, configuration.get("hf", {}))
     if protocol in ("s3", "s3a"):
         from feedline._io.s3 import S3Store, foreign_options

@@ -1,5 +1,6 @@
 """Files on web servers. fsspec takes any answer for the range it asked for, so we check it here."""
 
+import asyncio
 import ctypes
 import errno
 import functools
@@ -14,7 +15,15 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
 
-from feedline._io.stores import PAST_THE_END, Listing, Refusal, Store, Version, expect
+from feedline._io.stores import (
+    PAST_THE_END,
+    BlockingStore,
+    Listing,
+    Refusal,
+    Store,
+    Version,
+    expect,
+)
 from feedline._ir.errors import import_extra, without_credentials
 
 _Client = TypeVar("_Client")
@@ -118,6 +127,40 @@ class WebStore(Store):
             if wanted and is_encoded and self.decodes:
                 raise OSError(errno.ENOTSUP, "the server compresses the file, so it has no ranges")
             yield response
+
+
+class HubStore(WebStore):
+    """A file on the Hugging Face Hub. Its library finds it, and the web client fetches it."""
+
+    def __init__(self, url: str, configured: dict[str, Any]) -> None:
+        """`configured` has fsspec's options for `hf`, such as `token` and `endpoint`."""
+        super().__init__(url, {})
+        library = import_extra("huggingface_hub", "hub")
+        self._files, self._url = library.HfFileSystem(**configured), url
+        self._headers = functools.partial(
+            import_extra("huggingface_hub.utils", "hub").build_hf_headers,
+            token=configured.get("token"),
+        )
+
+    async def listing(self, page: str | None) -> Listing:
+        path = await asyncio.to_thread(lambda: self._files.resolve_path(self._url).unresolve())
+        self._files.invalidate_cache(path)
+        return await BlockingStore(self._files, path).listing(page)
+
+    async def send(self, headers: dict[str, str]) -> Any:
+        """aiohttp drops the token when the Hub redirects to another host."""
+        self.path, own = await asyncio.to_thread(self._resolved)
+        return await super().send(own | headers)
+
+    def _resolved(self) -> tuple[str, dict[str, str]]:
+        found, library = self._files.resolve_path(self._url), import_extra("huggingface_hub", "hub")
+        if not hasattr(found, "repo_id"):  # a bucket
+            return self._files.url(self._url), self._headers()
+        place = {"repo_type": found.repo_type, "revision": found.revision}
+        url = library.hf_hub_url(
+            found.repo_id, found.path_in_repo, **place, endpoint=self._files.endpoint
+        )
+        return url, self._headers()
 
 
 def of_this_process(make: Callable[..., _Client], *arguments: Any) -> _Client:
