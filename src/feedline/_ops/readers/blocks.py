@@ -205,11 +205,8 @@ class _Held:
     """The blocks in memory or on their way, with the one that was used longest ago first."""
 
     def __init__(self, blocks: Blocks, byte_limit: int) -> None:
-        self._blocks, self._lock, self.loaders = (
-            blocks,
-            threading.Lock(),
-            Background(1, "feedline block"),
-        )
+        self._blocks, self._lock = blocks, threading.Lock()
+        self.loaders = Background(1, "feedline block")
         self._at_random = Window.of_bytes(byte_limit)
         self._answers: dict[int, Block | Future[Block]] = {}
         self._last_use: dict[int, int] = {}
