@@ -246,7 +246,7 @@ def _move_name(text: Bytes, start: int, end: int, used: int) -> int:
 
 @routine
 def _is_stray(text: Bytes, start: int, end: int) -> bool:
-    """`list_layout.is_stray`, for kernels. So is a name with another cell stuck to its end."""
+    """`lists.is_stray`, for kernels. So is a name with another cell stuck to its end."""
     while end > start and text[end - 1] not in (_DOT, _SLASH, _BACKSLASH, _TAB):
         end -= 1
     return end == start or text[end - 1] == _TAB
