@@ -15,7 +15,9 @@ from feedline._devices.interface import Event, Memory
 
 _SMALLEST_POOLED = 32 << 10  # below this, the system allocator is as good
 _SMALLEST_BLOCK = 4 << 10
-_HUGE_PAGE = 2 << 20
+# A huge page is cleared whole when first touched, which takes milliseconds in a virtual machine.
+# So it must be a small part of its buffer, whose end is seldom reached.
+_LEAST_FOR_HUGE_PAGES = 16 << 20
 _IDLE_ITERATIONS = 64  # a buffer that is unused for longer goes back to the system
 _SIZES_PER_DOUBLING = 4
 
@@ -25,7 +27,7 @@ class _Mapped:
 
     def __init__(self, size: int) -> None:
         self.memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
-        if size >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        if size >= _LEAST_FOR_HUGE_PAGES and hasattr(mmap, "MADV_HUGEPAGE"):
             with suppress(OSError):
                 self.memory.madvise(mmap.MADV_HUGEPAGE)
         self.ptr = np.frombuffer(self.memory, np.uint8).ctypes.data
