@@ -22,6 +22,7 @@ _OPERATORS = {
     operator.add: ("add", "add", "fadd"),
     operator.sub: ("sub", "sub", "fsub"),
     operator.mul: ("mul", "mul", "fmul"),
+    operator.truediv: (None, None, "fdiv"),
     operator.and_: ("and_", "and_", None),
     operator.or_: ("or_", "or_", None),
     operator.xor: ("xor", "xor", None),
@@ -290,7 +291,7 @@ def lane(_: Any, vector: Any, number: Any) -> Any:
 
 
 def _define_operator(
-    vectors: Any, function: Any, signed: str, unsigned: str, floating: str | None
+    vectors: Any, function: Any, signed: str | None, unsigned: str | None, floating: str | None
 ) -> None:
     @extending.type_callable(function)
     def result_type(_: Any) -> Any:

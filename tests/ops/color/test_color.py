@@ -3,7 +3,8 @@ import itertools
 import cv2
 import numpy as np
 import pytest
-from graph_runs import REFERENCE, feed, noise, pipeline_of, result, run
+from graph_runs import REFERENCE, feed, next_outputs, noise, pipeline_of, result, run
+from jpeg_files import encode, picture, pillow_pixels
 
 from feedline import fn, types
 from feedline._ir.errors import PipelineError
@@ -186,6 +187,20 @@ def test_jpeg_distortion_is_a_round_trip_of_each_frame(quality, clamped):
     for frame, got in zip(frames, result(node), strict=True):
         _, file = cv2.imencode(".jpg", frame[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, clamped])
         np.testing.assert_array_equal(got, cv2.imdecode(file, cv2.IMREAD_COLOR)[..., ::-1])
+
+
+def test_jpeg_distortion_has_libjpegs_pixels_at_any_size_and_quality():
+    random = np.random.default_rng(0)
+    frames = [picture(random, *random.integers(1, 140, 2).tolist()) for _ in range(200)]
+    frames[::5] = [(each > 127) * np.uint8(255) for each in frames[::5]]
+    qualities = np.arange(len(frames), dtype=np.int32) % 100 + 1
+    node = fn.jpeg_compression_distortion(feed(frames, "HWC"), quality=feed(list(qualities)))
+    with pipeline_of(node, batch_size=len(frames)) as pipeline:
+        assert "by sample" not in pipeline.explain()
+        (distorted,) = next_outputs(pipeline)
+    for frame, quality, got in zip(frames, qualities, distorted.samples, strict=True):
+        file = encode(frame[..., ::-1], quality=quality)
+        np.testing.assert_array_equal(got, pillow_pixels(file), f"{frame.shape} at {quality}")
 
 
 def test_a_table_gives_its_default_to_every_other_integer():

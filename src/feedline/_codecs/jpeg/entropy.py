@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from feedline._codecs.jpeg.bitstream import peek
+from feedline._codecs.jpeg.dct import BLOCKS_AT_ONCE
 from feedline._codecs.jpeg.frame import BLOCK_SIZE, Frame
-from feedline._codecs.jpeg.idct import BLOCKS_AT_ONCE
 from feedline._codecs.jpeg.steps import Tables, place_of_step, step_at
 from feedline._native import vector
 from feedline._native.jit import Bytes, Int16s, Int32s, hot_loop, inlined, routine

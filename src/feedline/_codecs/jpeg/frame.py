@@ -57,8 +57,8 @@ _JFIF, _EXIF, _ADOBE = (int.from_bytes(name, "big") for name in (b"JFIF\0", b"Ex
 _RGB_IDS = int.from_bytes(b"RGB", "big")
 _JFIF_BYTES, _ADOBE_BYTES = 14, 12
 _SEQUENTIAL = 0x003F00  # all coefficients, with no successive approximation
-_MAX_SIDE = 65500
-_NARROWEST_SMOOTHED = 5  # libjpeg upsamples narrower images by repetition
+MAX_SIDE = 65500
+NARROWEST_SMOOTHED = 5  # libjpeg upsamples narrower images by repetition
 _LEAST_BITS_PER_BLOCK = 2
 
 
@@ -157,12 +157,10 @@ def _lay_out_mcus(frame: Frame, scan_bytes: int) -> bool:
             or down[1] > down[0]
         ):
             return False
-        if across[1] < across[0] and frame.width < _NARROWEST_SMOOTHED:
+        if across[1] < across[0] and frame.width < NARROWEST_SMOOTHED:
             return False
     blocks = frame.mcu_rows * frame.mcu_columns * frame.blocks_per_mcu
-    fits = (
-        max(frame.height, frame.width) <= _MAX_SIDE and frame.blocks_per_mcu <= MAX_BLOCKS_PER_MCU
-    )
+    fits = max(frame.height, frame.width) <= MAX_SIDE and frame.blocks_per_mcu <= MAX_BLOCKS_PER_MCU
     return fits and 0 < blocks * _LEAST_BITS_PER_BLOCK <= 8 * scan_bytes
 
 

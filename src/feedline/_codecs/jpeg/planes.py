@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS, Frame
-from feedline._codecs.jpeg.idct import (
+from feedline._codecs.jpeg.dct import (
     BLOCKS_AT_ONCE,
     BLUE_CB,
     COLOR_BITS,
@@ -23,6 +22,7 @@ from feedline._codecs.jpeg.idct import (
     ROUNDING_DOWN,
     invert_blocks,
 )
+from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS, Frame
 from feedline._codecs.native.picture import ROW_PADDING, Box
 from feedline._native import bands, vector
 from feedline._native.jit import Bytes, Int16s, hot_loop, inlined, routine, viewing

@@ -1,4 +1,4 @@
-"""What a camera does to colour: demosaicing, local contrast and JPEG compression.
+"""What a camera does to colour: demosaicing and local contrast.
 
 CLAHE has OpenCV's results, but from a kernel, as OpenCV's own wakes its thread pool.
 """
@@ -22,7 +22,7 @@ from feedline._ops.schema import REQUIRED, Ints, PerSample, argument
 from feedline._ops.stages import Inputs, input_of, sample_kernel
 from feedline._storage.batch import BYTE, Batch
 
-cv2, imagecodecs = deferred("cv2"), deferred("imagecodecs")
+cv2 = deferred("cv2")
 
 # OpenCV makes a share of each 65,536 pixels, rounded, and needs no other thread for one share.
 _STRIP_PIXELS = 96_000
@@ -40,9 +40,6 @@ _RUN = 32  # pixels in a vector
 _LEAST_SIDES = 4, _RUN + 2
 _by_turns = vector.shuffler(lambda lanes: [i + i % 2 * lanes for i in range(lanes)])
 _as_pixels = vector.shuffler(lambda _: [i // 3 + i % 3 * _RUN for i in range(3 * _RUN)])
-
-_JPEG_FORMS = ImageForms("uint8", "HWC FHWC")
-_LONGEST_SIDE = 65500  # libjpeg's limit
 
 _LEVELS = 256
 
@@ -172,29 +169,6 @@ def demosaic(
         copy_bytes(out[-3:], out[-6:])
     copy_bytes(target[: 3 * width], target[3 * width :])
     copy_bytes(target[-3 * width :], target[-6 * width :])
-
-
-@register("jpeg_compression_distortion")
-class JpegCompressionDistortion(SampleOperator):
-    """Encode an RGB uint8 image as a 4:2:0 JPEG and decode it again."""
-
-    quality: PerSample[int] = argument(50, "1 is the worst and 100 the best. Others are clamped.")
-
-    def infer(self, image: TensorType) -> TensorType:
-        image = _JPEG_FORMS.checked_type(image)
-        require_channels(image, 3)
-        return image
-
-    def run(self, image: Sample) -> Sample:
-        pixels, layout = image.array, self.infer(TensorType.of(*image)).layout or ""
-        if max(pixels.shape[-3:]) > _LONGEST_SIDE:
-            raise ValueError(f"a JPEG can't have a side of more than {_LONGEST_SIDE} pixels")
-        out = self.output(pixels.shape, pixels.dtype)
-        quality = min(max(self.quality, 1), 100)
-        for frame, result in plane_pairs(pixels, out, layout):
-            file = imagecodecs.jpeg8_encode(frame, quality, subsampling="420")
-            imagecodecs.jpeg8_decode(file, out=result)
-        return Sample(out, layout)
 
 
 @register("clahe")

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS
-from feedline._codecs.jpeg.idct import (
+from feedline._codecs.jpeg.dct import (
     BLUE_CB,
     COLOR_BITS,
     COLOR_HALF,
@@ -26,6 +25,7 @@ from feedline._codecs.jpeg.idct import (
     SLOPE,
     zigzag_places,
 )
+from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE, MAX_COMPONENTS
 from feedline._devices.dialect import cuda, device_kernel, device_routine
 from feedline._ops.decoders.staging import (
     BLOCK_COLUMNS,

@@ -1,4 +1,4 @@
-"""The accurate integer inverse DCT, on four blocks side by side.
+"""The accurate integer DCT and its inverse, on four blocks side by side.
 
 It is the factorization of Loeffler, Ligtenberg and Moschytz, with the 13-bit constants and the two
 roundings that make its results equal libjpeg's. Values are 16 bits wide between the steps, and
@@ -9,15 +9,18 @@ import numpy as np
 
 from feedline._codecs.jpeg.frame import BLOCK_SIDE, BLOCK_SIZE
 from feedline._native import vector
-from feedline._native.jit import Bytes, Int16s, inlined, routine
+from feedline._native.jit import Bytes, Float32s, Int16s, inlined, routine
+from feedline._native.memory import address_of, array_at, stack_words
 from feedline._native.vector import Vector
 
 MID_LEVEL = 128  # grey in luma, and no colour in chroma
 
 _CONSTANT_BITS = 13
-_CARRIED_BITS = 2  # kept between the passes of the inverse DCT
+_CARRIED_BITS = 2  # kept between the passes
 FIRST_SHIFT = _CONSTANT_BITS - _CARRIED_BITS
-SECOND_SHIFT = _CONSTANT_BITS + _CARRIED_BITS + 3
+_GAIN_BITS = 3  # of two passes
+_FORWARD_SHIFT = _CONSTANT_BITS + _CARRIED_BITS
+SECOND_SHIFT = _FORWARD_SHIFT + _GAIN_BITS
 
 
 def _fixed(*terms: int) -> int:
@@ -67,6 +70,8 @@ def zigzag_places() -> list[int]:
 
 
 BLOCKS_AT_ONCE = 4
+_ROW = BLOCKS_AT_ONCE * BLOCK_SIDE
+_CELL_WORDS = BLOCK_SIDE * _ROW * 2 // 8
 
 _level, _slope = vector.pair_weigher(*LEVEL), vector.pair_weigher(*SLOPE)
 _outer, _inner = vector.pair_weigher(*OUTER), vector.pair_weigher(*INNER)
@@ -101,6 +106,7 @@ _low_pairs = _in_each_block(0, 1, 8, 9, 2, 3, 10, 11)
 _high_pairs = _in_each_block(4, 5, 12, 13, 6, 7, 14, 15)
 _low_halves = _in_each_block(0, 1, 2, 3, 8, 9, 10, 11)
 _high_halves = _in_each_block(4, 5, 6, 7, 12, 13, 14, 15)
+_for_each_block = vector.shuffler(lambda lanes: list(range(lanes)) * BLOCKS_AT_ONCE)
 # The low 16 bits of each 32, from a block's first four columns and then its last four.
 _narrow_and_rejoin = vector.shuffler(
     lambda lanes: [
@@ -165,14 +171,7 @@ def _narrowed(low: Vector, high: Vector, shift: int) -> Vector:
 
 
 @inlined
-def _transform_columns(rows: Rows, offset: int, shift: int) -> Rows:
-    """The transform of every lane, plus `offset`, rounded to lose `shift` bits."""
-    x0, x1, x2, x3, x4, x5, x6, x7 = rows
-    constant = (offset << shift) + (1 << (shift - 1))
-    x04, x26 = _low_singles(x0, x4), _low_singles(x2, x6)
-    low = _butterflies(x04, x26, _low_singles(x1, x3), _low_singles(x5, x7), constant)
-    x04, x26 = _high_singles(x0, x4), _high_singles(x2, x6)
-    high = _butterflies(x04, x26, _high_singles(x1, x3), _high_singles(x5, x7), constant)
+def _all_narrowed(low: Rows, high: Rows, shift: int) -> Rows:
     return (
         _narrowed(low[0], high[0], shift),
         _narrowed(low[1], high[1], shift),
@@ -183,6 +182,27 @@ def _transform_columns(rows: Rows, offset: int, shift: int) -> Rows:
         _narrowed(low[6], high[6], shift),
         _narrowed(low[7], high[7], shift),
     )
+
+
+@inlined
+def _transform_columns(rows: Rows, offset: int, shift: int) -> Rows:
+    """The transform of every lane, plus `offset`, rounded to lose `shift` bits."""
+    x0, x1, x2, x3, x4, x5, x6, x7 = rows
+    constant = (offset << shift) + (1 << (shift - 1))
+    x04, x26 = _low_singles(x0, x4), _low_singles(x2, x6)
+    low = _butterflies(x04, x26, _low_singles(x1, x3), _low_singles(x5, x7), constant)
+    x04, x26 = _high_singles(x0, x4), _high_singles(x2, x6)
+    high = _butterflies(x04, x26, _high_singles(x1, x3), _high_singles(x5, x7), constant)
+    return _all_narrowed(low, high, shift)
+
+
+@inlined
+def _store_inverse(rows: Rows, plane: Bytes, start: int, stride: int) -> None:
+    rows = _transpose(_transform_columns(rows, 0, FIRST_SHIFT))
+    rows = _transpose(_transform_columns(rows, MID_LEVEL, SECOND_SHIFT))
+    for y in range(BLOCK_SIDE):
+        levels = vector.convert(vector.clamp(rows[y], 0, 255), np.uint8)
+        vector.store(plane, start + y * stride, levels)
 
 
 @inlined
@@ -215,8 +235,63 @@ def invert_blocks(
         c = _dequantized(cells, steps, block + 2, across, mcu_cells)
         d = _dequantized(cells, steps, block + 3, across, mcu_cells)
         rows = _gather_rows(a[0], b[0], c[0], d[0]) + _gather_rows(a[1], b[1], c[1], d[1])
-        rows = _transpose(_transform_columns(rows, 0, FIRST_SHIFT))
-        rows = _transpose(_transform_columns(rows, MID_LEVEL, SECOND_SHIFT))
-        for y in range(BLOCK_SIDE):
-            levels = vector.convert(vector.clamp(rows[y], 0, 255), np.uint8)
-            vector.store(plane, (block - first) * BLOCK_SIDE + y * stride, levels)
+        _store_inverse(rows, plane, (block - first) * BLOCK_SIDE, stride)
+
+
+@inlined
+def _frequencies(sums: Vector, slopes: Vector, near: Vector, far: Vector, half: int) -> Rows:
+    """The inverse's weights serve, as its odd part is symmetric."""
+    low = _level(sums) + half, _low0(near) + _high0(far) + half
+    low_middle = _outer(slopes) + half, _low1(near) + _high1(far) + half
+    high_middle = _slope(sums) + half, _low2(near) + _high2(far) + half
+    high = _inner(slopes) + half, _low3(near) + _high3(far) + half
+    return low + low_middle + high_middle + high
+
+
+@inlined
+def _forward_columns(rows: Rows, shift: int) -> Rows:
+    x0, x1, x2, x3, x4, x5, x6, x7 = rows
+    s0, s1, s2, s3, half = x0 + x7, x1 + x6, x2 + x5, x3 + x4, 1 << (shift - 1)
+    a, b, c, d = s0 + s3, s1 + s2, s0 - s3, s1 - s2
+    e, f, g, h = x0 - x7, x1 - x6, x2 - x5, x3 - x4
+    sums, slopes = _low_singles(a, b), _low_singles(c, d)
+    low = _frequencies(sums, slopes, _low_singles(e, f), _low_singles(g, h), half)
+    sums, slopes = _high_singles(a, b), _high_singles(c, d)
+    high = _frequencies(sums, slopes, _high_singles(e, f), _high_singles(g, h), half)
+    return _all_narrowed(low, high, shift)
+
+
+@inlined
+def _rows_at(cells: Int16s) -> Rows:
+    a, b = vector.load(cells, 0, _ROW), vector.load(cells, _ROW, _ROW)
+    c, d = vector.load(cells, 2 * _ROW, _ROW), vector.load(cells, 3 * _ROW, _ROW)
+    e, f = vector.load(cells, 4 * _ROW, _ROW), vector.load(cells, 5 * _ROW, _ROW)
+    g, h = vector.load(cells, 6 * _ROW, _ROW), vector.load(cells, 7 * _ROW, _ROW)
+    return a, b, c, d, e, f, g, h
+
+
+@inlined
+def _nearest_multiples(coefficients: Vector, steps: Vector) -> Vector:
+    """Ties go away from zero. A quotient is too far from any other tie for float32 to blur it."""
+    values = vector.convert(coefficients, np.float32) * (1 / (1 << _GAIN_BITS))
+    beyond = vector.where_less(values, 0, steps * -0.5, steps * 0.5)
+    return vector.convert((values + beyond) / steps, np.int16) * vector.convert(steps, np.int16)
+
+
+@routine
+def quantize(plane: Bytes, stride: int, quantizer: Float32s) -> None:
+    """Leave a plane of whole blocks as a decoder would find it. The steps are in row order."""
+    cells = array_at(address_of(stack_words(_CELL_WORDS)), BLOCK_SIDE * _ROW, np.int16)
+    for top in range(0, len(plane), BLOCK_SIDE * stride):
+        for start in range(top, top + stride, _ROW):
+            for y in range(BLOCK_SIDE):
+                levels = vector.convert(vector.load(plane, start + y * stride, _ROW), np.int16)
+                vector.store(cells, y * _ROW, levels - MID_LEVEL)
+            rows = _forward_columns(_transpose(_rows_at(cells)), FIRST_SHIFT)
+            rows = _forward_columns(_transpose(rows), _FORWARD_SHIFT)
+            for y in range(BLOCK_SIDE):
+                own = vector.load(quantizer, y * BLOCK_SIDE, BLOCK_SIDE)
+                vector.store(
+                    cells, y * _ROW, _nearest_multiples(rows[y], _for_each_block(own, own))
+                )
+            _store_inverse(_rows_at(cells), plane, start, stride)
