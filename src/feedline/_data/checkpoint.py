@@ -85,36 +85,30 @@ def refusal(reason: object) -> PipelineError:
 
 # The stored form. Its field names are fixed, whatever the classes above call theirs.
 
-_FIELDS: dict[type, tuple[str, ...]] = {
-    Checkpoint: (
-        *("graph", "seeds", "rank", "batch_size", "epoch", "step", "offset", "ended", "epochs"),
-        *("readers", "sources", "first_version", "drawn_seed"),
-    ),
-    Epochs: ("policy", "batch_size", "shards", "of_reader"),
-    ReaderState: ("sample_count", "fingerprint", "order", "sampler"),
-    SamplerState: ("seed", "epoch", "has_begun", "digest"),
-    Order: (
-        *("size", "shard_id", "shard_count", "rotates", "pads", "deal_seed", "shuffle_seed"),
-        *("is_common", "rest", "window", "steps"),
-    ),
-    Remainder: ("epoch", "before", "taken", "saves_last"),
-    Window: ("samples", "bytes", "least_blocks", "blend_seed"),
-}
-_ATTRIBUTES = {
-    "deal_seed": "epoch_seed",
-    "shuffle_seed": "shard_seed",
-    "rest": "remainder",
-    "bytes": "byte_count",
-}
-"""For the fields that their classes call otherwise."""
-_ORDERS = ("shards", "order", "before")
-_RECORDS_OR_NULL = {"epochs": Epochs, "sampler": SamplerState, "rest": Remainder, "window": Window}
-_OMITTED_IF_NULL = ("window", "steps")
-_MAY_BE_ABSENT = dict.fromkeys((*_OMITTED_IF_NULL, "drawn_seed"))
-
 
 def dump(saved: Checkpoint) -> bytes:
-    return serialization.seal("checkpoint", VERSION, _dumped(saved))
+    epochs = saved.epochs and {
+        "policy": saved.epochs.policy.name,
+        "batch_size": saved.epochs.batch_size,
+        "shards": _dump_order(saved.epochs.shards),
+        "of_reader": saved.epochs.of_reader,
+    }
+    content = {
+        "graph": saved.graph,
+        "seeds": saved.seeds,
+        "rank": saved.rank,
+        "batch_size": saved.batch_size,
+        "epoch": saved.epoch,
+        "step": saved.step,
+        "offset": saved.offset,
+        "ended": saved.ended,
+        "epochs": epochs,
+        "readers": {name: _dump_reader(each) for name, each in saved.readers.items()},
+        "sources": saved.sources,
+        "first_version": saved.first_version,
+        "drawn_seed": saved.drawn_seed,
+    }
+    return serialization.seal("checkpoint", VERSION, content)
 
 
 def parse(data: object) -> Checkpoint:
@@ -128,35 +122,89 @@ def parse(data: object) -> Checkpoint:
     except ValueError as error:
         raise refusal(error) from None
     try:
-        return _record(Checkpoint, fields | {"first_version": 1} if version == 1 else fields)
+        if epochs := fields["epochs"]:
+            policy, shards = LastBatchPolicy[epochs["policy"]], _parse_order(epochs["shards"])
+            epochs = Epochs(policy, epochs["batch_size"], shards, epochs["of_reader"])
+        return Checkpoint(
+            graph=fields["graph"],
+            seeds=fields["seeds"],
+            rank=fields["rank"],
+            batch_size=fields["batch_size"],
+            epoch=fields["epoch"],
+            step=fields["step"],
+            offset=fields["offset"],
+            ended=fields["ended"],
+            epochs=epochs,
+            readers={name: _parse_reader(each) for name, each in fields["readers"].items()},
+            sources=fields["sources"],
+            first_version=1 if version == 1 else fields["first_version"],
+            drawn_seed=fields.get("drawn_seed"),
+        )
     except (KeyError, TypeError, AttributeError) as error:
         raise refusal(f"it is damaged: {error!r}") from None
 
 
-def _dumped(value: Any) -> Any:
-    if isinstance(value, LastBatchPolicy):
-        return value.name
-    if isinstance(value, dict):
-        return {name: _dumped(each) for name, each in value.items()}
-    if type(value) not in _FIELDS:
-        return value
-    fields = {name: getattr(value, _ATTRIBUTES.get(name, name)) for name in _FIELDS[type(value)]}
-    return {name: _dumped(x) for name, x in fields.items() if x or name not in _OMITTED_IF_NULL}
+def _dump_reader(reader: ReaderState) -> dict[str, Any]:
+    x = reader.sampler
+    return {
+        "sample_count": reader.sample_count,
+        "fingerprint": reader.fingerprint,
+        "order": _dump_order(reader.order),
+        "sampler": x
+        and {"seed": x.seed, "epoch": x.epoch, "has_begun": x.has_begun, "digest": x.digest},
+    }
 
 
-def _record(kind: type, fields: dict[str, Any]) -> Any:
-    fields = _MAY_BE_ABSENT | fields
-    return kind(**{_ATTRIBUTES.get(x, x): _parsed(x, fields[x]) for x in _FIELDS[kind]})
+def _parse_reader(fields: Mapping[str, Any]) -> ReaderState:
+    x, order = fields["sampler"], _parse_order(fields["order"])
+    sampler = x and SamplerState(x["seed"], x["epoch"], x["has_begun"], x["digest"])
+    return ReaderState(fields["sample_count"], fields["fingerprint"], order, sampler)
 
 
-def _parsed(field: str, value: Any) -> Any:
-    if field == "policy":
-        return LastBatchPolicy[value]
-    if field == "readers":
-        return {name: _record(ReaderState, each) for name, each in value.items()}
-    if field in _RECORDS_OR_NULL:
-        return value and _record(_RECORDS_OR_NULL[field], value)
-    return _record(Order, value) if field in _ORDERS else value
+def _dump_order(order: Order) -> dict[str, Any]:
+    window = order.window and {
+        "samples": order.window.samples,
+        "bytes": order.window.byte_count,
+        "least_blocks": order.window.least_blocks,
+        "blend_seed": order.window.blend_seed,
+    }
+    rest = order.remainder and {
+        "epoch": order.remainder.epoch,
+        "before": _dump_order(order.remainder.before),
+        "taken": order.remainder.taken,
+        "saves_last": order.remainder.saves_last,
+    }
+    return {
+        "size": order.size,
+        "shard_id": order.shard_id,
+        "shard_count": order.shard_count,
+        "rotates": order.rotates,
+        "pads": order.pads,
+        "deal_seed": order.epoch_seed,
+        "shuffle_seed": order.shard_seed,
+        "is_common": order.is_common,
+        "rest": rest,
+        **({"window": window} if window else {}),
+        **({"steps": order.steps} if order.steps else {}),
+    }
+
+
+def _parse_order(fields: Mapping[str, Any]) -> Order:
+    x, y = fields["rest"], fields.get("window")
+    return Order(
+        size=fields["size"],
+        shard_id=fields["shard_id"],
+        shard_count=fields["shard_count"],
+        rotates=fields["rotates"],
+        pads=fields["pads"],
+        epoch_seed=fields["deal_seed"],
+        shard_seed=fields["shuffle_seed"],
+        is_common=fields["is_common"],
+        remainder=x
+        and Remainder(x["epoch"], _parse_order(x["before"]), x["taken"], x["saves_last"]),
+        window=y and Window(y["samples"], y["bytes"], y["least_blocks"], y["blend_seed"]),
+        steps=fields.get("steps"),
+    )
 
 
 # What a checkpoint holds of a graph: its seeds, and enough to tell it from another.
